@@ -1,0 +1,237 @@
+package topology
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/warren/warren/internal/settings"
+)
+
+// Declare checks c, then creates whatever of it is missing. If anything
+// conflicts with what exists, or an External object is missing, it reports all
+// of that and changes nothing.
+func Declare(ctx context.Context, d Declarer, c Config) error {
+	p, err := c.Resolve()
+	if err != nil {
+		return err
+	}
+	return p.Declare(ctx, d)
+}
+
+// Status is how an object on the broker compares with its plan.
+type Status string
+
+// The statuses.
+const (
+	Present     Status = "present"
+	Missing     Status = "missing"
+	Conflicting Status = "conflicting"
+	Unknown     Status = "unknown" // the broker would not say
+)
+
+// Finding is the state of one exchange or queue.
+type Finding struct {
+	Kind   string // "exchange" or "queue"
+	Name   string
+	Role   Role
+	Status Status
+	Err    error // why declaring would fail; nil if it would not
+}
+
+// Compare looks at every exchange and queue of p and changes nothing. It says
+// nothing of bindings and policies, which AMQP cannot read.
+func (p *Plan) Compare(ctx context.Context, d Declarer) []Finding {
+	objects := p.objects(d)
+	findings := make([]Finding, len(objects))
+	each(objects, func(i int, o declarable) { findings[i] = o.compare(ctx, true) })
+	return findings
+}
+
+// Declare is the function [Declare] for a resolved plan.
+func (p *Plan) Declare(ctx context.Context, d Declarer) error {
+	findings := p.Compare(ctx, d)
+	if err := problems(ctx, findings); err != nil {
+		return err
+	}
+	p.create(ctx, d, findings)
+	if err := problems(ctx, findings); err != nil {
+		return err
+	}
+	return p.bind(ctx, d, findings)
+}
+
+// Repair creates what has gone missing since p was declared, and returns its
+// names. Unlike Declare, it does all it can whatever else fails. AMQP cannot
+// read bindings, so it makes them all again if anything was missing or if
+// rebind is set.
+func (p *Plan) Repair(ctx context.Context, d Declarer, rebind bool) (restored []string, err error) {
+	objects := p.objects(d)
+	findings := make([]Finding, len(objects))
+	each(objects, func(i int, o declarable) { findings[i] = o.compare(ctx, false) })
+	p.create(ctx, d, findings)
+	for _, f := range findings {
+		if f.Status == Missing && f.Err == nil {
+			restored = append(restored, f.Name)
+		}
+	}
+	if rebind || len(restored) > 0 {
+		err = p.bind(ctx, d, findings)
+	}
+	return restored, errors.Join(problems(ctx, findings), err)
+}
+
+type object struct{ kind, name string }
+
+// declarable lets exchanges and queues share their handling.
+type declarable struct {
+	object
+	role             Role
+	external         bool
+	inspect, declare func(context.Context) error
+}
+
+func (p *Plan) objects(d Declarer) []declarable {
+	objects := make([]declarable, 0, len(p.Exchanges)+len(p.Queues))
+	for _, e := range p.Exchanges {
+		objects = append(objects, declarable{
+			object{"exchange", e.Name}, e.Role, e.External,
+			func(ctx context.Context) error { return d.InspectExchange(ctx, e.Name) },
+			func(ctx context.Context) error { return d.DeclareExchange(ctx, e) },
+		})
+	}
+	for _, q := range p.Queues {
+		objects = append(objects, declarable{
+			object{"queue", q.Name}, q.Role, q.External,
+			func(ctx context.Context) error { _, err := d.InspectQueue(ctx, q.Name); return err },
+			func(ctx context.Context) error { return declareQueue(ctx, d, q) },
+		})
+	}
+	return objects
+}
+
+func declareQueue(ctx context.Context, d Declarer, q QueueSpec) error {
+	err := d.DeclareQueue(ctx, q)
+	if _, conflict := errors.AsType[*ConflictError](err); conflict && len(q.AlsoAccept) > 0 {
+		q.Arguments = settings.Fill(q.AlsoAccept, q.Arguments)
+		if d.DeclareQueue(ctx, q) == nil {
+			return nil
+		}
+	}
+	return err
+}
+
+// compare finds whether o exists and, if thorough, whether its settings match.
+func (o declarable) compare(ctx context.Context, thorough bool) Finding {
+	f := Finding{Kind: o.kind, Name: o.name, Role: o.role, Status: Present}
+	look := o.inspect
+	if o.external {
+		look = o.declare
+	}
+	err := look(ctx)
+	switch {
+	case errors.Is(err, ErrNotFound):
+		f.Status = Missing
+		if o.external {
+			f.Err = fmt.Errorf("%w, and declaring it is switched off", err)
+		}
+		return f
+	case errors.Is(err, ErrAccessRefused) && (o.external || !thorough):
+		f.Status = Unknown // some brokers want the configure permission even to look
+		return f
+	case err == nil && thorough && !o.external:
+		err = o.declare(ctx) // changes nothing, since it exists
+	}
+	_, conflict := errors.AsType[*ConflictError](err)
+	switch {
+	case err == nil:
+	case conflict:
+		f.Status, f.Err = Conflicting, err
+	case errors.Is(err, ErrAccessRefused) && o.role == RoleDelay:
+		f.Status = Unknown // shared objects that an administrator made
+	default:
+		f.Status, f.Err = Unknown, o.explain(err)
+	}
+	return f
+}
+
+func (o declarable) explain(err error) error {
+	switch {
+	case !errors.Is(err, ErrAccessRefused):
+		return err
+	case o.role == RoleDelay:
+		return fmt.Errorf("%w; retries wait in the %s* objects: allow them, have an administrator declare the topology, or set Delays to false", err, delayPrefix)
+	default:
+		return fmt.Errorf("%w; allow it, or mark the %s External", err, o.kind)
+	}
+}
+
+// create declares the missing objects, recording failures in their findings.
+func (p *Plan) create(ctx context.Context, d Declarer, findings []Finding) {
+	each(p.objects(d), func(i int, o declarable) {
+		if findings[i].Status == Missing && !o.external {
+			findings[i].Err = o.explain(o.declare(ctx))
+		}
+	})
+}
+
+func (p *Plan) bind(ctx context.Context, d Declarer, findings []Finding) error {
+	madeDelays := slices.ContainsFunc(findings, func(f Finding) bool { return f.Role == RoleDelay && f.Status == Missing })
+	errs := make([]error, len(p.Bindings))
+	each(p.Bindings, func(i int, b BindingSpec) {
+		if b.External {
+			return
+		}
+		err := d.Bind(ctx, b)
+		// Whoever made the shared delay objects bound them too.
+		if shared := b.Role == RoleDelay && !madeDelays; !shared || !errors.Is(err, ErrAccessRefused) {
+			errs[i] = err
+		}
+	})
+	return summary(ctx, errs)
+}
+
+// problems joins the findings' errors. The delay objects fail alike, so the
+// first speaks for them all.
+func problems(ctx context.Context, findings []Finding) error {
+	var errs, delays []error
+	for _, f := range findings {
+		switch {
+		case f.Err == nil:
+		case f.Role == RoleDelay:
+			delays = append(delays, f.Err)
+		default:
+			errs = append(errs, f.Err)
+		}
+	}
+	if len(delays) > 1 {
+		delays = []error{fmt.Errorf("%w (and %d more delay objects)", delays[0], len(delays)-1)}
+	}
+	return summary(ctx, append(errs, delays...))
+}
+
+func summary(ctx context.Context, errs []error) error {
+	err := errors.Join(errs...)
+	if err != nil && ctx.Err() != nil {
+		return fmt.Errorf("declaring the topology: %w", ctx.Err())
+	}
+	return err
+}
+
+// each calls f for every item, a few at a time: declaring mostly waits on the
+// broker's disk.
+func each[T any](items []T, f func(int, T)) {
+	var next atomic.Int64
+	var wg sync.WaitGroup
+	for range min(8, len(items)) {
+		wg.Go(func() {
+			for i := int(next.Add(1)) - 1; i < len(items); i = int(next.Add(1)) - 1 {
+				f(i, items[i])
+			}
+		})
+	}
+	wg.Wait()
+}

@@ -1,0 +1,52 @@
+package topology
+
+import (
+	"context"
+	"errors"
+	"fmt"
+)
+
+// Declarer is the part of a broker that holds a topology. Its methods are safe
+// to call at once from several goroutines.
+type Declarer interface {
+	// DeclareExchange and DeclareQueue create an object unless it exists. One
+	// that exists with other settings gives a *ConflictError. An External spec
+	// is only checked to exist.
+	DeclareExchange(ctx context.Context, e ExchangeSpec) error
+	DeclareQueue(ctx context.Context, q QueueSpec) error
+
+	// Bind makes a binding unless it exists.
+	Bind(ctx context.Context, b BindingSpec) error
+
+	// InspectExchange and InspectQueue change nothing. They return ErrNotFound
+	// for an object that does not exist.
+	InspectExchange(ctx context.Context, name string) error
+	InspectQueue(ctx context.Context, name string) (QueueState, error)
+}
+
+// QueueState is a queue's load at one moment.
+type QueueState struct {
+	Messages  int // ready for delivery; unacknowledged ones are not counted
+	Consumers int
+}
+
+// Errors that a [Declarer] wraps.
+var (
+	ErrNotFound      = errors.New("does not exist")
+	ErrAccessRefused = errors.New("access refused")
+	ErrLocked        = errors.New("is exclusive to another connection")
+)
+
+// ConflictError reports an object that exists with other settings. A broker
+// tells only the first difference.
+type ConflictError struct {
+	Kind       string // "queue" or "exchange"
+	Name       string
+	Argument   string // or flag, such as "durable"
+	Want, Have string // "none" if absent
+}
+
+func (e *ConflictError) Error() string {
+	return fmt.Sprintf("%s %q exists with %s = %s, but the topology wants %s; match it, or mark it External",
+		e.Kind, e.Name, e.Argument, e.Have, e.Want)
+}
