@@ -1,0 +1,129 @@
+// Package broker talks to RabbitMQ.
+//
+// [Dial] returns a [Conn] that reconnects by itself. Its Publish returns nil
+// only once the broker has confirmed and routed every message. Services consume
+// through warren.Router, which drives the [Broker] interface for them.
+package broker
+
+import (
+	"context"
+	"time"
+
+	"github.com/warren/warren/topology"
+)
+
+// Publisher sends messages.
+type Publisher interface {
+	// Publish sends msgs in order and leaves them unchanged. It returns nil if
+	// the broker has them all, and otherwise a *PublishError.
+	Publish(ctx context.Context, msgs ...*Message) error
+}
+
+// PublisherFunc makes a function a [Publisher].
+type PublisherFunc func(ctx context.Context, msgs ...*Message) error
+
+// Publish calls f.
+func (f PublisherFunc) Publish(ctx context.Context, msgs ...*Message) error { return f(ctx, msgs...) }
+
+// PublishMiddleware wraps a [Publisher]. To change a message it must pass on a
+// copy, with a copy of its headers.
+type PublishMiddleware func(Publisher) Publisher
+
+// Broker is a message broker: [*Conn], or the one in package memory. Its
+// methods are safe to call at once from several goroutines. During an outage
+// they wait for the connection until their context ends.
+type Broker interface {
+	topology.Declarer
+	Publisher
+
+	// CheckPublish reports why the broker would refuse a message with this
+	// exchange and key, without sending one. It does not check routing. It
+	// returns ErrBlocked if an alarm keeps it from finding out.
+	CheckPublish(ctx context.Context, exchange, routingKey string) error
+
+	// Consume has the broker push messages from queue, at most window of them
+	// unsettled at a time. It calls deliver in queue order on one goroutine,
+	// possibly before Consume returns; deliver must not block. The context
+	// bounds only the start.
+	Consume(ctx context.Context, queue string, window int, deliver func(*Delivery)) (Consumer, error)
+
+	// Browse opens a way to take messages from queue one by one. Unlike a
+	// consumer, it never causes an auto-delete queue to be deleted.
+	Browse(ctx context.Context, queue string) (Browser, error)
+
+	// Status reports the state of the connection.
+	Status() Status
+}
+
+// Delivery is a message that the broker holds until it is settled.
+type Delivery struct {
+	Message
+
+	// Tag identifies the delivery to the Consumer or Browser it came from.
+	Tag uint64
+
+	// Returns is how often a quorum queue has taken the message back, which is
+	// what its delivery limit counts.
+	Returns int
+}
+
+// Settlement is what becomes of a delivery.
+type Settlement uint8
+
+// The settlements.
+const (
+	Ack     Settlement = iota + 1 // remove it
+	Requeue                       // put it back
+	Reject                        // leave it to the broker's dead-lettering, if any
+)
+
+// Settler settles the deliveries of one channel. It does not outlive its
+// connection: once that is lost the broker has taken back what was unsettled,
+// and settling it does nothing. Its methods are safe to call at once.
+type Settler interface {
+	// Settle does not block. The broker is told within milliseconds. Only the
+	// first settlement of a tag counts.
+	Settle(tag uint64, how Settlement)
+
+	// Sync returns once the broker has received every settlement so far.
+	Sync(ctx context.Context) error
+
+	// Close sends what is settled and gives back the rest, in order.
+	Close(ctx context.Context) error
+}
+
+// Consumer is a subscription to a queue. Close it even after it has ended.
+type Consumer interface {
+	Settler
+
+	// Window returns how many deliveries may be unsettled.
+	Window() int
+
+	// Resize changes the window if that can be done with no redelivery, which
+	// takes a backlog. It does not block, and Window shows whether it worked.
+	// Do not use it on an auto-delete or single-active-consumer queue.
+	Resize(window int)
+
+	// Done is closed after the last call to deliver. Err then says why.
+	Done() <-chan struct{}
+	Err() error
+}
+
+// Browser takes messages from a queue on request.
+type Browser interface {
+	Settler
+
+	// Next returns the next message, or nil if none is ready.
+	Next(ctx context.Context) (*Delivery, error)
+}
+
+// Status is the state of a broker's connection. It holds no password.
+type Status struct {
+	Connected  bool      `json:"connected"`
+	Since      time.Time `json:"since"`             // when Connected last changed
+	Address    string    `json:"address,omitempty"` // host and port of the node
+	Version    string    `json:"version,omitempty"` // of RabbitMQ
+	Blocked    string    `json:"blocked,omitempty"` // the alarm that stops publishing
+	Reconnects int       `json:"reconnects"`
+	LastError  string    `json:"lastError,omitempty"`
+}

@@ -1,0 +1,72 @@
+package broker
+
+import (
+	"cmp"
+	"context"
+	"sync"
+)
+
+// Conn is a [Broker] backed by RabbitMQ. It holds two connections, because an
+// alarm blocks a connection that publishes, acknowledgements included. It
+// replaces either when it is lost.
+type Conn struct {
+	config     Config
+	publisher  Publisher // publish, wrapped in middleware
+	publishing *link
+	consuming  *link // also declares, so exclusive queues are its own
+	delays     delays
+
+	stop  context.CancelFunc
+	links sync.WaitGroup
+}
+
+var _ Broker = (*Conn)(nil)
+
+// Dial connects to RabbitMQ. The url has the form
+// amqp[s]://user:password@host:port[,host:port]/vhost, and may be empty if a
+// [Config] or the defaults say enough. Dial tries each address once; from then
+// on the Conn reconnects until it is closed. The context bounds only Dial.
+func Dial(ctx context.Context, url string, opts ...Option) (*Conn, error) {
+	c := &Conn{}
+	config, publisher := Apply(PublisherFunc(c.publish), opts...)
+	config, err := config.complete(url)
+	if err != nil {
+		return nil, err
+	}
+	c.config, c.publisher = config, publisher
+	c.consuming, c.publishing = newLink(&c.config, "consume"), newLink(&c.config, "publish")
+
+	life, stop := context.WithCancel(context.WithoutCancel(ctx))
+	c.stop = stop
+	first := 0
+	for _, l := range []*link{c.consuming, c.publishing} {
+		l.next = first
+		s, err := l.connect(ctx)
+		if err != nil {
+			_ = c.Close()
+			return nil, err
+		}
+		first = l.next
+		c.links.Go(func() { l.maintain(life, s) })
+	}
+	return c, nil
+}
+
+// Close closes both connections, within two seconds, and waits for the Conn's
+// goroutines. Publishes in progress fail. Closing twice is harmless.
+func (c *Conn) Close() error {
+	c.stop()
+	c.links.Wait()
+	return nil
+}
+
+// Status implements [Broker]. It is connected only if both connections are.
+func (c *Conn) Status() Status {
+	status, other := c.consuming.status(), c.publishing.status()
+	blocked, reconnects := other.Blocked, max(status.Reconnects, other.Reconnects)
+	if status.Connected && (!other.Connected || other.Since.After(status.Since)) {
+		status, other = other, status
+	}
+	status.Blocked, status.Reconnects, status.LastError = blocked, reconnects, cmp.Or(status.LastError, other.LastError)
+	return status
+}

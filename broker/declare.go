@@ -1,0 +1,136 @@
+package broker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/warren/warren/internal/field"
+	"github.com/warren/warren/topology"
+)
+
+// DeclareExchange implements [topology.Declarer].
+func (c *Conn) DeclareExchange(ctx context.Context, e topology.ExchangeSpec) error {
+	c.delays.notice(e.Role, e.External)
+	if e.External {
+		return c.InspectExchange(ctx, e.Name)
+	}
+	return c.manage(ctx, "exchange", e.Name, e.Arguments, func(ch *amqp.Channel, args amqp.Table) error {
+		return ch.ExchangeDeclare(e.Name, string(e.Type), e.Durable, e.AutoDelete, e.Internal, false, args)
+	})
+}
+
+// DeclareQueue implements [topology.Declarer].
+func (c *Conn) DeclareQueue(ctx context.Context, q topology.QueueSpec) error {
+	if q.External {
+		_, err := c.InspectQueue(ctx, q.Name)
+		return err
+	}
+	return c.manage(ctx, "queue", q.Name, q.Arguments, func(ch *amqp.Channel, args amqp.Table) error {
+		_, err := ch.QueueDeclare(q.Name, q.Durable, q.AutoDelete, q.Exclusive, false, args)
+		return err
+	})
+}
+
+// Bind implements [topology.Declarer].
+func (c *Conn) Bind(ctx context.Context, b topology.BindingSpec) error {
+	if len(b.Exchange) > field.MaxName || len(b.RoutingKey) > field.MaxName {
+		return fmt.Errorf("binding: the exchange or key is over %d bytes", field.MaxName)
+	}
+	kind := fmt.Sprintf("binding from %q to", b.Exchange)
+	return c.manage(ctx, kind, cmp.Or(b.Queue, b.ToExchange), b.Arguments, func(ch *amqp.Channel, args amqp.Table) error {
+		if b.Queue == "" {
+			return ch.ExchangeBind(b.ToExchange, b.RoutingKey, b.Exchange, false, args)
+		}
+		return ch.QueueBind(b.Queue, b.RoutingKey, b.Exchange, false, args)
+	})
+}
+
+// InspectExchange implements [topology.Declarer].
+func (c *Conn) InspectExchange(ctx context.Context, name string) error {
+	if name == "" {
+		return nil // the default exchange always exists, and may not be asked about
+	}
+	return c.manage(ctx, "exchange", name, nil, func(ch *amqp.Channel, _ amqp.Table) error {
+		return ch.ExchangeDeclarePassive(name, "", false, false, false, false, nil)
+	})
+}
+
+// InspectQueue implements [topology.Declarer].
+func (c *Conn) InspectQueue(ctx context.Context, name string) (topology.QueueState, error) {
+	if err := checkName("queue", name); err != nil {
+		return topology.QueueState{}, err
+	}
+	q, err := do(ctx, c.consuming, func(s *session) (amqp.Queue, error) {
+		return withChannel(ctx, s, func(ch *amqp.Channel) (amqp.Queue, error) {
+			return ch.QueueDeclarePassive(name, false, false, false, false, nil)
+		})
+	})
+	return topology.QueueState{Messages: q.Messages, Consumers: q.Consumers}, describe("queue", name, err)
+}
+
+func (c *Conn) manage(ctx context.Context, kind, name string, args map[string]any, f func(*amqp.Channel, amqp.Table) error) error {
+	table, size, err := field.Normalize[amqp.Table, amqp.Decimal](args)
+	if size > defaultFrameSize/2 {
+		err = errors.New("its arguments are too large")
+	}
+	if err = cmp.Or(checkName(kind, name), describe(kind, name, err)); err != nil {
+		return err
+	}
+	_, err = do(ctx, c.consuming, func(s *session) (struct{}, error) {
+		return withChannel(ctx, s, func(ch *amqp.Channel) (struct{}, error) { return struct{}{}, f(ch, table) })
+	})
+	return describe(kind, name, err)
+}
+
+// checkName keeps from the client a name that would make it drop the connection,
+// and from the broker an empty one, which it reads as "the last queue declared".
+func checkName(kind, name string) error {
+	if name == "" || len(name) > field.MaxName {
+		return fmt.Errorf("%s %.64q: a name must be 1 to %d bytes", kind, name, field.MaxName)
+	}
+	return nil
+}
+
+// The broker cuts its text at 255 bytes, so the values may be missing.
+var (
+	inequivalent = regexp.MustCompile(`inequivalent arg '([^']*)'(?:.*?: received (.*?)(?: but current is (.*))?$)?`)
+	typedValue   = regexp.MustCompile(`^(?:the value )?'(.*?)'(?: of type '\w+')?$`)
+)
+
+// describe names the object that err is about.
+func describe(kind, name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	if e, ok := errors.AsType[*amqp.Error](err); ok && e.Code == amqp.PreconditionFailed {
+		if m := inequivalent.FindStringSubmatch(e.Reason); m != nil {
+			value := func(s string) string { return cmp.Or(typedValue.ReplaceAllString(s, `"$1"`), "(not told)") }
+			return &topology.ConflictError{Kind: kind, Name: name, Argument: m[1], Want: value(m[2]), Have: value(m[3])}
+		}
+	}
+	return fmt.Errorf("%s %q: %w", kind, name, classify(err))
+}
+
+// classify gives the broker's refusals the errors that callers test for.
+func classify(err error) error {
+	e, ok := errors.AsType[*amqp.Error](err)
+	if !ok || !e.Server {
+		return err
+	}
+	_, reason, _ := strings.Cut(e.Reason, " - ")
+	switch e.Code {
+	case amqp.NotFound:
+		return fmt.Errorf("%w (%s)", topology.ErrNotFound, reason)
+	case amqp.AccessRefused:
+		return fmt.Errorf("%w (%s)", topology.ErrAccessRefused, reason)
+	case amqp.ResourceLocked:
+		return topology.ErrLocked
+	}
+	return err
+}

@@ -1,0 +1,157 @@
+package broker
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/warren/warren/internal/field"
+	"github.com/warren/warren/topology"
+)
+
+// Message is a message, published and delivered alike.
+type Message struct {
+	// An empty Exchange sends the message to the queue that RoutingKey names.
+	// A retried delivery shows the exchange and key it was first sent with.
+	Exchange, RoutingKey string
+
+	// ID and Timestamp are filled in on the wire if unset. A timestamp travels
+	// in whole seconds.
+	ID        string
+	Timestamp time.Time
+
+	CorrelationID, Type          string
+	ContentType, ContentEncoding string
+	ReplyTo, AppID               string
+	UserID                       string // the broker checks it against the login
+	Priority                     uint8
+
+	// Headers may hold nil, booleans, numbers, strings, times, Decimals, and
+	// slices and string-keyed maps of those. Integers of a type that AMQP lacks,
+	// int included, arrive as int64; slices as []any; maps as map[string]any.
+	Headers map[string]any
+
+	Body []byte
+
+	// TTL is how long the message may wait in a queue before it is dead-lettered.
+	TTL time.Duration
+
+	// Delay keeps the message in the broker for this long, at most
+	// topology.MaxDelay, before it reaches the queue that RoutingKey names.
+	// Exchange and TTL must be unset.
+	Delay time.Duration
+
+	// AllowUnroutable lets the broker drop the message if no queue is bound for
+	// it, as suits an event that may have no subscriber.
+	AllowUnroutable bool
+
+	// Transient lets a classic queue lose the message in a restart.
+	Transient bool
+
+	// These are set on delivery.
+	Queue       string
+	Attempt     int  // from 1
+	Redelivered bool // this attempt may have begun before
+}
+
+// Decimal is an AMQP decimal header: Value divided by ten to the Scale.
+type Decimal struct {
+	Scale uint8
+	Value int32
+}
+
+// The headers of retry and dead-letter copies. Those without "warren" in their
+// name are shared with the Spring starter.
+const (
+	HeaderOriginalExchange   = "x-original-exchange"
+	HeaderOriginalRoutingKey = "x-original-routingKey"
+	HeaderOriginalQueue      = "x-original-queue"
+	HeaderAttempt            = "x-warren-attempt"         // which attempt a retry copy is
+	HeaderFailedAttempts     = "x-warren-failed-attempts" // how many a dead letter had
+	HeaderDeadLetterExchange = "x-dead-letter-exchange"
+	HeaderDeadLetterQueue    = "x-dead-letter-queue"
+	HeaderException          = "x-exception-message"
+	HeaderRootCause          = "x-exception-root-cause-message"
+	HeaderStackTrace         = "x-exception-stacktrace"
+	HeaderFailedAt           = "x-recover-time"
+)
+
+const (
+	headerPriority = "x-warren-priority" // see maxWaitingPriority
+	headerPublish  = "x-warren-publish"  // tells apart messages in flight with one id
+	headerReturns  = "x-delivery-count"
+	headerAcquired = "x-acquired-count"
+)
+
+var (
+	deathHeaders = []string{
+		"x-death", "x-first-death-exchange", "x-first-death-queue", "x-first-death-reason",
+		"x-last-death-exchange", "x-last-death-queue", "x-last-death-reason",
+	}
+	retryHeaders = []string{HeaderOriginalExchange, HeaderOriginalRoutingKey, HeaderOriginalQueue, HeaderAttempt}
+
+	// journeyHeaders describe one message's way through the broker. Sent again,
+	// they would route it twice, mislead, or have it dropped as a cycle.
+	journeyHeaders = slices.Concat(deathHeaders, retryHeaders, []string{
+		"CC", "BCC", headerReturns, headerAcquired, HeaderFailedAttempts, HeaderDeadLetterExchange,
+		HeaderDeadLetterQueue, HeaderException, HeaderRootCause, HeaderStackTrace, HeaderFailedAt,
+	})
+)
+
+// Forward returns a delivered message as a new one: without its delivery
+// fields, user id, CC, retry state or record of failure. The copy has headers
+// of its own, never nil, and shares the body. Publish does this by itself to a
+// message whose Queue is set.
+func (m *Message) Forward() *Message {
+	out := *m
+	out.Queue, out.Attempt, out.Redelivered, out.UserID = "", 0, false, ""
+	out.Headers = make(map[string]any, len(m.Headers))
+	maps.Copy(out.Headers, m.Headers)
+	remove(out.Headers, journeyHeaders...)
+	return &out
+}
+
+// Arrive turns a message as it came off queue into what a handler sees, by
+// moving bookkeeping out of its headers and into its fields. It is for
+// implementations of [Broker].
+func (d *Delivery) Arrive(queue string) {
+	d.Queue, d.Attempt = queue, 1
+	h := d.Headers
+	bookkeeping := false
+	for name := range h {
+		bookkeeping = bookkeeping || len(name) > 2 && name[:2] == "x-"
+	}
+	if !bookkeeping {
+		return
+	}
+	if n, ok := field.Int(h[headerReturns]); ok && d.Redelivered {
+		d.Returns = int(n)
+	}
+	if n, ok := field.Int(h[headerPriority]); ok {
+		d.Priority = uint8(n)
+	}
+	remove(h, headerReturns, headerAcquired, headerPriority, headerPublish)
+	if last, _ := h["x-last-death-queue"].(string); topology.IsDelayName(last) {
+		remove(h, deathHeaders...)
+	}
+	// Retry state counts only on a copy that was sent straight back to its queue.
+	if origin, _ := h[HeaderOriginalQueue].(string); origin != queue || d.Exchange != "" {
+		return
+	}
+	if exchange, ok := h[HeaderOriginalExchange].(string); ok && len(exchange) <= field.MaxName {
+		d.Exchange = exchange
+	}
+	if key, ok := h[HeaderOriginalRoutingKey].(string); ok && len(key) <= field.MaxName {
+		d.RoutingKey = key
+	}
+	if n, ok := field.Int(h[HeaderAttempt]); ok {
+		d.Attempt = int(min(max(n, 1), 1<<30))
+	}
+	remove(h, retryHeaders...)
+}
+
+func remove(headers map[string]any, names ...string) {
+	for _, name := range names {
+		delete(headers, name)
+	}
+}

@@ -1,0 +1,137 @@
+package broker
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"time"
+)
+
+// ackDelay is the longest that a settlement waits for others to join it.
+const ackDelay = 2 * time.Millisecond
+
+// settler settles the deliveries of one channel, acknowledging a finished run
+// of them with one frame.
+type settler struct {
+	s     *session
+	ch    channel
+	calls sync.Mutex // the client mixes up the replies of concurrent calls
+
+	mu       sync.Mutex
+	open     []entry // delivered and not yet settled on the wire, by tag
+	finished int     // how many of them have a settlement waiting
+	window   int
+	withheld bool // nothing is sent while the window is being changed
+	timer    *time.Timer
+	armed    bool
+}
+
+type entry struct {
+	tag uint64
+	how Settlement // 0 while in use
+}
+
+func (t *settler) find(tag uint64) (int, bool) {
+	return slices.BinarySearchFunc(t.open, tag, func(e entry, tag uint64) int { return cmp.Compare(e.tag, tag) })
+}
+
+func (t *settler) Settle(tag uint64, how Settlement) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	i, ok := t.find(tag)
+	if !ok || t.open[i].how != 0 {
+		return
+	}
+	t.open[i].how = how
+	t.finished++
+	switch {
+	case t.withheld:
+		return
+	case t.finished*4 >= t.window*3:
+		t.flush(true)
+	case t.finished*4 >= t.window:
+		t.flush(false)
+	}
+	if t.finished > 0 && !t.armed {
+		t.armed = true
+		if t.timer == nil {
+			t.timer = time.AfterFunc(ackDelay, t.flushLate)
+		} else {
+			t.timer.Reset(ackDelay)
+		}
+	}
+}
+
+func (t *settler) flushLate() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.armed = false
+	if !t.withheld {
+		t.flush(true)
+	}
+}
+
+// flush sends the settlements at the front and, if all is set, those behind a
+// delivery that is still in use. Errors mean a closed channel, whose end is
+// reported elsewhere.
+func (t *settler) flush(all bool) {
+	front, lastAck := 0, uint64(0)
+	for ; front < len(t.open) && t.open[front].how != 0; front++ {
+		if e := t.open[front]; e.how == Ack {
+			lastAck = e.tag
+		} else {
+			t.send(e)
+		}
+	}
+	if lastAck != 0 {
+		_ = t.ch.Ack(lastAck, true)
+	}
+	t.open, t.finished = t.open[front:], t.finished-front
+	if all && t.finished > 0 {
+		t.open = slices.DeleteFunc(t.open, func(e entry) bool {
+			t.send(e)
+			return e.how != 0
+		})
+		t.finished = 0
+	}
+}
+
+func (t *settler) send(e entry) {
+	switch e.how {
+	case Ack:
+		_ = t.ch.Ack(e.tag, false)
+	case Requeue:
+		_ = t.ch.Nack(e.tag, false, true)
+	case Reject:
+		_ = t.ch.Reject(e.tag, false)
+	}
+}
+
+func (t *settler) Sync(ctx context.Context) error {
+	// Any call will do. This one changes nothing for a running consumer.
+	return t.afterFlush(ctx, func() error { return t.ch.Qos(1, 0, false) })
+}
+
+// Close does not cancel first: a quorum queue would then put what is in transit
+// ahead of what is held, and a single active consumer's standby would start early.
+func (t *settler) Close(ctx context.Context) error {
+	return t.afterFlush(ctx, func() error {
+		if t.ch.IsClosed() {
+			return t.ch.reason()
+		}
+		return t.ch.Close()
+	})
+}
+
+func (t *settler) afterFlush(ctx context.Context, f func() error) error {
+	_, err := call(ctx, t.s, func() (struct{}, error) {
+		t.calls.Lock()
+		defer t.calls.Unlock()
+		t.mu.Lock()
+		t.flush(true)
+		t.mu.Unlock()
+		return struct{}{}, f()
+	}, nil)
+	return err
+}

@@ -1,0 +1,160 @@
+package broker
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	readBuffer   = 64 << 10
+	writeBacklog = 1 << 20 // publishers wait while more than this is unsent
+	keptBuffer   = 4 << 20 // a write buffer that grew past this is let go
+)
+
+// socket is what the AMQP client reads and writes.
+//
+// Write only appends to a buffer that one goroutine sends. So concurrent writes
+// share a system call, and no call into the client hangs on a full socket.
+// Publishers bound the buffer by asking for room first; all else is small.
+//
+// It keeps the heartbeat deadline itself and has no SetReadDeadline, because the
+// client would wake a goroutine to call that after every frame.
+type socket struct {
+	raw     net.Conn // closing this ends everything, even under TLS
+	conn    net.Conn
+	reader  *bufio.Reader
+	silence atomic.Int64 // how long a read may take; 0 during the handshake
+
+	wake    chan struct{}
+	failed  chan struct{}
+	flushed sync.WaitGroup
+
+	mu      sync.Mutex
+	pending []byte
+	drained chan struct{} // non-nil while a publisher waits for room
+	err     error
+}
+
+func newSocket(raw, conn net.Conn) *socket {
+	s := &socket{raw: raw, conn: conn, wake: make(chan struct{}, 1), failed: make(chan struct{})}
+	s.reader = bufio.NewReaderSize(readerFunc(s.read), readBuffer)
+	s.flushed.Go(s.flush)
+	return s
+}
+
+type readerFunc func([]byte) (int, error)
+
+func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
+
+func (s *socket) Read(p []byte) (int, error) { return s.reader.Read(p) }
+
+func (s *socket) read(p []byte) (int, error) {
+	silence := time.Duration(s.silence.Load())
+	if silence > 0 {
+		_ = s.conn.SetReadDeadline(time.Now().Add(silence)) // a failure shows in Read
+	}
+	n, err := s.conn.Read(p)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		err = fmt.Errorf("no heartbeat for %v", silence)
+	}
+	if err != nil {
+		s.fail(err)
+		err = s.cause()
+	}
+	return n, err
+}
+
+// Write never fails. A lost connection shows in Read, so the client always
+// shuts down from its reader.
+func (s *socket) Write(p []byte) (int, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.err == nil {
+		s.pending = append(s.pending, p...)
+		select {
+		case s.wake <- struct{}{}:
+		default:
+		}
+	}
+	return len(p), nil
+}
+
+// full returns nil if there is room to publish, or else a channel that is
+// closed when there may be.
+func (s *socket) full() <-chan struct{} {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.pending) < writeBacklog {
+		return nil
+	}
+	if s.drained == nil {
+		s.drained = make(chan struct{})
+	}
+	return s.drained
+}
+
+func (s *socket) flush() {
+	var batch []byte
+	for {
+		select {
+		case <-s.wake:
+		case <-s.failed:
+			return
+		}
+		runtime.Gosched() // goroutines that are ready to write join this batch
+		if cap(batch) > keptBuffer {
+			batch = nil
+		}
+		s.mu.Lock()
+		batch, s.pending = s.pending, batch[:0]
+		if s.drained != nil {
+			close(s.drained)
+			s.drained = nil
+		}
+		s.mu.Unlock()
+		if len(batch) == 0 {
+			continue
+		}
+		if _, err := s.conn.Write(batch); err != nil {
+			s.fail(err)
+		}
+	}
+}
+
+// fail closes the socket. The first cause is the one reported.
+func (s *socket) fail(cause error) {
+	s.mu.Lock()
+	first := s.err == nil
+	if first {
+		s.err = cause
+		close(s.failed)
+	}
+	s.mu.Unlock()
+	if first {
+		_ = s.raw.Close()
+	}
+}
+
+func (s *socket) cause() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.err
+}
+
+func (s *socket) Close() error {
+	s.fail(net.ErrClosed)
+	return nil
+}
+
+// shut closes the socket and waits for its goroutine.
+func (s *socket) shut() {
+	s.fail(net.ErrClosed)
+	s.flushed.Wait()
+}
