@@ -1,0 +1,42 @@
+package warren
+
+import (
+	"maps"
+
+	"github.com/warren/warren/broker"
+	"github.com/warren/warren/topology"
+)
+
+// copyOf returns a delivery as a message to publish that records its origin.
+func copyOf(m *Message, extra map[string]any) *Message {
+	out := m.Forward()
+	out.TTL, out.Delay, out.Transient, out.AllowUnroutable = 0, 0, false, false
+	maps.Copy(out.Headers, extra)
+	out.Headers[broker.HeaderOriginalExchange] = m.Exchange
+	out.Headers[broker.HeaderOriginalRoutingKey] = m.RoutingKey
+	out.Headers[broker.HeaderOriginalQueue] = m.Queue
+	return out
+}
+
+func retryCopy(m *Message, attempt int, extra map[string]any) *Message {
+	out := copyOf(m, extra)
+	out.Exchange, out.RoutingKey = "", m.Queue
+	out.Headers[broker.HeaderAttempt] = int64(attempt)
+	return out
+}
+
+func deadLetterCopy(m *Message, to *topology.DeadLetterRoute, cause map[string]any) *Message {
+	out := copyOf(m, cause)
+	out.Exchange = to.Exchange
+	if to.RoutingKey != "" {
+		out.RoutingKey = to.RoutingKey
+	}
+	if _, counted := out.Headers[broker.HeaderFailedAttempts]; !counted {
+		out.Headers[broker.HeaderFailedAttempts] = int64(m.Attempt)
+	}
+	out.Headers[broker.HeaderDeadLetterExchange] = to.Exchange
+	if to.Queue != "" {
+		out.Headers[broker.HeaderDeadLetterQueue] = to.Queue
+	}
+	return out
+}

@@ -1,0 +1,54 @@
+package warren
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+
+	"github.com/warren/warren/broker"
+)
+
+// Message is a message, published and delivered alike.
+type Message = broker.Message
+
+// Handler handles one delivery. Its error picks the outcome: see [OutcomeOf].
+//
+// The message is the handler's own to change or keep; retries and dead letters
+// are made from the delivery as it arrived. The context is cancelled if the
+// broker takes the delivery back, or if shutdown runs out of time.
+type Handler interface {
+	Handle(ctx context.Context, m *Message) error
+}
+
+// HandlerFunc makes a function a [Handler].
+type HandlerFunc func(ctx context.Context, m *Message) error
+
+// Handle calls f.
+func (f HandlerFunc) Handle(ctx context.Context, m *Message) error { return f(ctx, m) }
+
+// Middleware wraps a handler. It is called once for each route, when the router starts.
+type Middleware func(Handler) Handler
+
+// RouteChecker is a [Handler], or the result of a [Middleware], that cannot
+// work on every route. An error from CheckRoute keeps the router from starting.
+type RouteChecker interface {
+	CheckRoute(RouteInfo) error
+}
+
+// JSON returns a handler that decodes the body into a T for f. A body that does
+// not decode is dead-lettered at once. [MessageFrom] gives f the rest of the message.
+func JSON[T any](f func(context.Context, T) error) Handler { return Decode(json.Unmarshal, f) }
+
+// Decode is [JSON] for any format. The unmarshal function is given a *T.
+func Decode[T any](unmarshal func(body []byte, into any) error, f func(context.Context, T) error) Handler {
+	return HandlerFunc(func(ctx context.Context, m *Message) error {
+		var v T
+		if err := unmarshal(m.Body, &v); err != nil {
+			return Permanent(fmt.Errorf("decoding the body as %T: %w", v, err))
+		}
+		if MessageFrom(ctx) != m { // middleware passed on another, or there is no router
+			ctx = context.WithValue(ctx, messageKey{}, m)
+		}
+		return f(ctx, v)
+	})
+}

@@ -1,0 +1,92 @@
+package middleware
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/google/uuid"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/warren/warren"
+	"github.com/warren/warren/broker"
+	"github.com/warren/warren/internal/field"
+)
+
+// headerCorrelation repeats the property, because the Spring starter reads it there.
+const headerCorrelation = "correlation-id"
+
+type correlationKey struct{}
+
+// correlated is context.WithValue in one allocation.
+type correlated struct {
+	context.Context
+	id string
+}
+
+func (c *correlated) Value(key any) any {
+	if key == (correlationKey{}) {
+		return c
+	}
+	return c.Context.Value(key)
+}
+
+// WithCorrelationID returns a context whose messages are published with id,
+// such as the id of the HTTP request that caused them.
+func WithCorrelationID(ctx context.Context, id string) context.Context { return &correlated{ctx, id} }
+
+// CorrelationID returns the correlation id in ctx, or "".
+func CorrelationID(ctx context.Context) string {
+	if c, ok := ctx.Value(correlationKey{}).(*correlated); ok {
+		return c.id
+	}
+	return ""
+}
+
+// Correlation puts the message's correlation id in the context. A message that
+// has none takes its own id, or a new one, and keeps it through its retries.
+func Correlation() warren.Middleware {
+	return func(next warren.Handler) warren.Handler {
+		return warren.HandlerFunc(func(ctx context.Context, m *warren.Message) error {
+			id := correlationOf(m)
+			if id != "" {
+				return next.Handle(WithCorrelationID(ctx, id), m)
+			}
+			if id = m.ID; id == "" {
+				id = uuid.NewString()
+			}
+			if err := next.Handle(WithCorrelationID(ctx, id), m); err != nil {
+				return warren.WithHeaders(err, map[string]any{headerCorrelation: id})
+			}
+			return nil
+		})
+	}
+}
+
+// SendCorrelation gives each message a correlation id: its own, the context's,
+// the trace id, or a new one, whichever comes first.
+func SendCorrelation() broker.PublishMiddleware {
+	return func(next broker.Publisher) broker.Publisher {
+		return broker.PublisherFunc(func(ctx context.Context, msgs ...*broker.Message) error {
+			inherited := CorrelationID(ctx)
+			if span := trace.SpanContextFromContext(ctx); inherited == "" && span.HasTraceID() {
+				inherited = span.TraceID().String()
+			}
+			return next.Publish(ctx, edited(msgs, func(_ int, m *broker.Message) {
+				if m.CorrelationID = cmp.Or(correlationOf(m), inherited); m.CorrelationID == "" {
+					m.CorrelationID = uuid.NewString()
+				}
+				m.Headers[headerCorrelation] = m.CorrelationID
+			})...)
+		})
+	}
+}
+
+func correlationOf(m *broker.Message) string {
+	if m.CorrelationID != "" {
+		return m.CorrelationID
+	}
+	if id, ok := m.Headers[headerCorrelation].(string); ok && len(id) <= field.MaxName {
+		return id
+	}
+	return ""
+}

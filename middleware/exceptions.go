@@ -1,0 +1,51 @@
+package middleware
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+
+	"github.com/warren/warren"
+	"github.com/warren/warren/internal/text"
+)
+
+// ExceptionHandler is told of a message's final failure. Its own error is logged
+// and changes nothing.
+type ExceptionHandler func(ctx context.Context, m *warren.Message, cause error) error
+
+// Exceptions calls each handler in turn when a message has failed for the last
+// time, before it is dead-lettered. One that fails or panics stops neither the
+// rest nor the dead-lettering.
+func Exceptions(handlers ...ExceptionHandler) warren.Middleware {
+	if len(handlers) == 0 {
+		return func(next warren.Handler) warren.Handler { return next }
+	}
+	return onFinal(func(ctx context.Context, m *warren.Message, cause error) error {
+		for i, h := range handlers {
+			call := warren.HandlerFunc(func(ctx context.Context, m *warren.Message) error { return h(ctx, m, cause) })
+			if err := Recover()(call).Handle(ctx, m); err != nil {
+				logError(ctx, slog.Default(), fmt.Sprintf("warren: exception handler %d failed", i+1), m, err)
+			}
+		}
+		return cause
+	})
+}
+
+// LogException returns an exception handler that logs the failure with its
+// trace, the correlation id and the sender's info. A nil logger is slog.Default().
+func LogException(log *slog.Logger) ExceptionHandler {
+	return func(ctx context.Context, m *warren.Message, cause error) error {
+		log := log
+		if log == nil {
+			log = slog.Default()
+		}
+		trace, _ := describe(cause)
+		logError(ctx, log, "warren: message failed", m, cause, slog.String("trace", text.Cut(trace, maxStack)))
+		return nil
+	}
+}
+
+func logError(ctx context.Context, log *slog.Logger, what string, m *warren.Message, err error, more ...slog.Attr) {
+	attrs := append(logAttrs(ctx, m), slog.String("error", text.Cut(fmt.Sprint(err), maxCause)))
+	log.LogAttrs(ctx, slog.LevelError, what, append(attrs, more...)...)
+}

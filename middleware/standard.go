@@ -1,0 +1,106 @@
+// Package middleware holds Warren's middleware, for deliveries and for publishing.
+//
+// Most services need just [Standard] on their router and [Outgoing] on their
+// broker. Each middleware is a plain function of context, message and error, and
+// uses only the public API, as your own would.
+package middleware
+
+import (
+	"context"
+	"maps"
+
+	"github.com/warren/warren"
+	"github.com/warren/warren/broker"
+	"github.com/warren/warren/internal/settings"
+)
+
+// Config holds the settings of [Standard] and [Outgoing], and is an option of
+// both. The zero value works. A later Config overrides what it sets.
+type Config struct {
+	// Retry is the retry policy.
+	Retry RetryPolicy `env:", prefix=RETRY_"`
+
+	// Reject has the broker dead-letter a final failure; see [RejectFailures].
+	Reject bool `env:"REJECT_FAILURES"`
+
+	// OnException lists the handlers of final failures; see [Exceptions].
+	OnException []ExceptionHandler
+
+	// Info is sent with every message; see [SendInfo].
+	Info map[string]string `env:"INFO_HEADERS, separator=="`
+
+	// Telemetry says where traces and metrics go.
+	Telemetry Telemetry
+}
+
+// StandardOption configures [Standard]. A [Config] is one, and so is a [RetryPolicy].
+type StandardOption interface{ standard() Config }
+
+// OutgoingOption configures [Outgoing]. A [Config] is one.
+type OutgoingOption interface{ outgoing() Config }
+
+func (c Config) standard() Config      { return c }
+func (c Config) outgoing() Config      { return c }
+func (p RetryPolicy) standard() Config { return Config{Retry: p} }
+
+// FromEnv reads a Config from variables such as WARREN_RETRY_MAX_ATTEMPTS and
+// WARREN_INFO_HEADERS=team=billing,region=eu.
+func FromEnv(ctx context.Context) (Config, error) {
+	var env settings.Env
+	var c Config
+	env.Read(ctx, "WARREN_", &c)
+	if err := env.Err("WARREN_RETRY_", "WARREN_INFO_", "WARREN_REJECT_"); err != nil {
+		return Config{}, err
+	}
+	return c, c.Retry.check()
+}
+
+// Standard returns the delivery chain, outermost first: [Info], [Correlation],
+// [Tracing], [DeadLetter], [Exceptions], [Retry] and [Recover]. So a panic is
+// retried like any error, and middleware added after it runs once an attempt.
+func Standard(opts ...StandardOption) []warren.Middleware {
+	var c Config
+	for _, opt := range opts {
+		c = settings.Fill(opt.standard(), c)
+	}
+	final := DeadLetter()
+	if c.Reject {
+		final = RejectFailures()
+	}
+	return []warren.Middleware{
+		Info(), Correlation(), Tracing(c.Telemetry), final, Exceptions(c.OnException...), Retry(c.Retry), Recover(),
+	}
+}
+
+// Outgoing returns the publishing chain, outermost first: [SendInfo],
+// [SendCorrelation] and [SendTracing].
+func Outgoing(opts ...OutgoingOption) []broker.PublishMiddleware {
+	var c Config
+	for _, opt := range opts {
+		c = settings.Fill(opt.outgoing(), c)
+	}
+	return []broker.PublishMiddleware{SendInfo(c.Info), SendCorrelation(), SendTracing(c.Telemetry)}
+}
+
+// edited returns copies of msgs, with headers of their own, as edit left them.
+func edited(msgs []*broker.Message, edit func(i int, m *broker.Message)) []*broker.Message {
+	copies, out := make([]broker.Message, len(msgs)), make([]*broker.Message, len(msgs))
+	for i, m := range msgs {
+		if m == nil {
+			continue // the broker reports it
+		}
+		copies[i] = *m
+		copies[i].Headers = make(map[string]any, len(m.Headers)+1)
+		maps.Copy(copies[i].Headers, m.Headers)
+		out[i] = &copies[i]
+		edit(i, out[i])
+	}
+	return out
+}
+
+// isCopy reports whether m is a retry, dead letter or replay of an earlier
+// message, whose sender's marks it keeps.
+func isCopy(m *broker.Message) bool {
+	_, ok := m.Headers[broker.HeaderOriginalQueue]
+	return ok && m.Queue == ""
+}
