@@ -1,0 +1,72 @@
+package msgjson
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+	"unicode/utf8"
+)
+
+// text is a string of any bytes.
+type text string
+
+type binary struct {
+	Base64 []byte `json:"base64"`
+}
+
+func (t text) MarshalJSON() ([]byte, error) { return marshal(encodeText(string(t))) }
+
+func encodeText(s string) any {
+	if utf8.ValidString(s) {
+		return s
+	}
+	return binary{[]byte(s)}
+}
+
+func (t *text) UnmarshalJSON(data []byte) error {
+	if data[0] != '{' {
+		return json.Unmarshal(data, (*string)(t))
+	}
+	var b map[string][]byte
+	if err := json.Unmarshal(data, &b); err != nil || len(b) != 1 || b["base64"] == nil {
+		return errors.New(`text must be a string or {"base64":"..."}`)
+	}
+	*t = text(b["base64"])
+	return nil
+}
+
+// instant is a time of any year. Publishers that mistake milliseconds for
+// seconds send ones that RFC 3339 cannot hold.
+type instant time.Time
+
+func (i instant) IsZero() bool { return time.Time(i).IsZero() }
+
+func (i instant) MarshalText() ([]byte, error) {
+	t := time.Time(i).UTC()
+	if year := t.Year(); year < 0 || year > 9999 {
+		return fmt.Appendf(nil, "@%d.%09d", t.Unix(), t.Nanosecond()), nil
+	}
+	return t.MarshalText()
+}
+
+func (i *instant) UnmarshalText(data []byte) error {
+	var seconds, nanos int64
+	if _, err := fmt.Sscanf(string(data), "@%d.%d\n", &seconds, &nanos); err == nil {
+		*i = instant(time.Unix(seconds, nanos))
+		return nil
+	}
+	t, err := time.Parse(time.RFC3339, string(data))
+	*i = instant(t.Local())
+	return err
+}
+
+type duration time.Duration
+
+func (d duration) MarshalText() ([]byte, error) { return []byte(time.Duration(d).String()), nil }
+
+func (d *duration) UnmarshalText(data []byte) error {
+	parsed, err := time.ParseDuration(string(data))
+	*d = duration(parsed)
+	return err
+}
