@@ -1,0 +1,159 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"github.com/ThreeDotsLabs/watermill"
+	wamqp "github.com/ThreeDotsLabs/watermill-amqp/v3/pkg/amqp"
+	"github.com/ThreeDotsLabs/watermill/message"
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/warren/warren"
+	"github.com/warren/warren/broker"
+	"github.com/warren/warren/middleware"
+)
+
+// client is one library, set up one way.
+type client interface {
+	// publisher returns a function that sends n persistent copies of body and
+	// waits for their confirms. It is called from many goroutines.
+	publisher(q *queues) (publish func(queue string, body []byte, n int), done func())
+
+	// consume calls handle for each message, on at least this many workers a
+	// queue, until ctx ends.
+	consume(ctx context.Context, q *queues, workers int, handle func())
+}
+
+// warrenClient is Warren at its defaults, with the standard middleware.
+type warrenClient struct {
+	publishing []broker.PublishMiddleware // beyond Outgoing
+	options    []warren.RouteOption
+	// route, if set, replaces the plain handler.
+	route func(r *warren.Router, queue string, handle func(), opts []warren.RouteOption)
+}
+
+func (c warrenClient) dial(q *queues) *broker.Conn {
+	return must(broker.Dial(q.ctx, q.url, broker.Use(c.publishing...), broker.Use(middleware.Outgoing()...)))
+}
+
+func (c warrenClient) publisher(q *queues) (func(string, []byte, int), func()) {
+	b := c.dial(q)
+	return func(queue string, body []byte, n int) {
+		msgs := make([]*broker.Message, n)
+		for i := range msgs {
+			msgs[i] = &broker.Message{RoutingKey: queue, Body: body}
+		}
+		check(b.Publish(q.ctx, msgs...))
+	}, func() { check(b.Close()) }
+}
+
+func (c warrenClient) consume(ctx context.Context, q *queues, workers int, handle func()) {
+	b := c.dial(q)
+	defer b.Close()
+	r := warren.NewRouter(b, q.config)
+	r.Use(middleware.Standard()...)
+	opts := append([]warren.RouteOption{warren.Concurrency(workers)}, c.options...)
+	for _, name := range q.names {
+		if c.route != nil {
+			c.route(r, name, handle, opts)
+			continue
+		}
+		r.HandleFunc(name, func(context.Context, *warren.Message) error {
+			handle()
+			return nil
+		}, opts...)
+	}
+	check(r.Run(ctx))
+}
+
+// watermillClient uses the subscriber and publisher directly, which is Watermill
+// at its fastest: no router and no middleware.
+type watermillClient struct{ prefetch, subscribers, pool int }
+
+// declared leaves the queues as they are.
+type declared struct{ *wamqp.DefaultTopologyBuilder }
+
+func (declared) BuildTopology(*amqp.Channel, wamqp.BuildTopologyParams, wamqp.Config, watermill.LoggerAdapter) error {
+	return nil
+}
+
+func (c watermillClient) config(q *queues) wamqp.Config {
+	config := wamqp.NewDurableQueueConfig(q.url)
+	config.TopologyBuilder = declared{}
+	config.Consume.Qos.PrefetchCount = max(c.prefetch, 1)
+	config.Publish.ConfirmDelivery, config.Publish.ChannelPoolSize = true, c.pool
+	return config
+}
+
+func (c watermillClient) publisher(q *queues) (func(string, []byte, int), func()) {
+	p := must(wamqp.NewPublisher(c.config(q), watermill.NopLogger{}))
+	return func(queue string, body []byte, n int) {
+		msgs := make([]*message.Message, n)
+		for i := range msgs {
+			msgs[i] = message.NewMessage(watermill.NewUUID(), body)
+		}
+		check(p.Publish(queue, msgs...))
+	}, func() { check(p.Close()) }
+}
+
+func (c watermillClient) consume(ctx context.Context, q *queues, workers int, handle func()) {
+	s := must(wamqp.NewSubscriber(c.config(q), watermill.NopLogger{}))
+	var wg sync.WaitGroup
+	for _, name := range q.names {
+		for range max(workers, c.subscribers) {
+			messages := must(s.Subscribe(ctx, name))
+			wg.Go(func() {
+				for m := range messages {
+					handle()
+					m.Ack()
+				}
+			})
+		}
+	}
+	wg.Wait()
+	check(s.Close())
+}
+
+// plainClient is amqp091 with nothing on top. Without acknowledgements it shows
+// what the broker can deliver.
+type plainClient struct{ acks bool }
+
+func (plainClient) publisher(q *queues) (func(string, []byte, int), func()) {
+	conn := must(amqp.Dial(q.url))
+	ch := must(conn.Channel())
+	check(ch.Confirm(false))
+	return func(queue string, body []byte, n int) {
+		confirms := make([]*amqp.DeferredConfirmation, n)
+		for i := range confirms {
+			confirms[i] = must(ch.PublishWithDeferredConfirm("", queue, false, false, amqp.Publishing{DeliveryMode: amqp.Persistent, Body: body}))
+		}
+		for _, confirm := range confirms {
+			if !confirm.Wait() {
+				panic(errors.New("the broker refused a message"))
+			}
+		}
+	}, func() { check(conn.Close()) }
+}
+
+func (c plainClient) consume(ctx context.Context, q *queues, workers int, handle func()) {
+	conn := must(amqp.Dial(q.url))
+	var wg sync.WaitGroup
+	for _, name := range q.names {
+		ch := must(conn.Channel())
+		deliveries := must(ch.Consume(name, "", !c.acks, false, false, false, nil))
+		for range workers {
+			wg.Go(func() {
+				for d := range deliveries {
+					if handle(); c.acks {
+						_ = d.Ack(false) // the last may meet the close
+					}
+				}
+			})
+		}
+	}
+	<-ctx.Done()
+	check(conn.Close())
+	wg.Wait()
+}
