@@ -1,0 +1,121 @@
+package warren
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/warren/warren/internal/topic"
+)
+
+// headerTypeID is where Spring's converters put the name of the body's class.
+const headerTypeID = "__TypeId__"
+
+// ErrNoHandler is the cause of a dead letter that no handler of a [Mux] matched.
+var ErrNoHandler = errors.New("no handler matches")
+
+// Mux is a [Handler] that passes each message to one of several. It goes by the
+// type property, then by Spring's __TypeId__ header, then by routing key. A
+// message that matches nothing goes to the fallback or, with none, is
+// dead-lettered at once with [ErrNoHandler].
+//
+// The zero value is ready to use. Add all handlers before [Router.Run], which
+// reports mistakes.
+type Mux struct {
+	types    map[string]Handler
+	keys     []keyHandler
+	fallback Handler
+
+	all      []Handler
+	mistakes []error
+}
+
+type keyHandler struct {
+	pattern string
+	Handler
+}
+
+// Type has h handle the messages whose type property or __TypeId__ is name.
+func (x *Mux) Type(name string, h Handler) {
+	what := fmt.Sprintf("type %q", name)
+	x.add(what, h)
+	x.check(name != "", "%s is empty; Fallback takes messages with no type", what)
+	x.check(x.types[name] == nil, "%s has two handlers", what)
+	if x.types == nil {
+		x.types = map[string]Handler{}
+	}
+	x.types[name] = h
+}
+
+// Key has h handle the messages whose routing key matches pattern, in which, as
+// in a topic binding, * stands for one word and # for any number. Patterns are
+// tried in the order they were added.
+func (x *Mux) Key(pattern string, h Handler) {
+	what := fmt.Sprintf("key %q", pattern)
+	x.add(what, h)
+	partial := func(word string) bool { return len(word) > 1 && strings.ContainsAny(word, "*#") }
+	x.check(!slices.ContainsFunc(strings.Split(pattern, "."), partial), "%s: * and # must be whole words, between dots", what)
+	for _, k := range x.keys {
+		// Read as a key, a pattern stands for all that it matches, unless it has a #.
+		covered := k.pattern == pattern || k.pattern == "#" || !strings.Contains(pattern, "#") && topic.Match(k.pattern, pattern)
+		x.check(!covered, "%s is never reached, as key %q comes first", what, k.pattern)
+	}
+	x.keys = append(x.keys, keyHandler{pattern, h})
+}
+
+// Fallback has h handle the messages that match no type or key.
+func (x *Mux) Fallback(h Handler) {
+	x.add("the fallback", h)
+	x.check(x.fallback == nil, "there are two fallbacks")
+	x.fallback = h
+}
+
+func (x *Mux) add(what string, h Handler) {
+	f, isFunc := h.(HandlerFunc)
+	x.check(h != nil && (!isFunc || f != nil), "%s has a nil handler", what)
+	x.all = append(x.all, h)
+}
+
+func (x *Mux) check(ok bool, format string, args ...any) {
+	if !ok {
+		x.mistakes = append(x.mistakes, fmt.Errorf("mux: "+format, args...))
+	}
+}
+
+// CheckRoute implements [RouteChecker], for the mux and for its handlers.
+func (x *Mux) CheckRoute(route RouteInfo) error {
+	if x == nil || len(x.all) == 0 {
+		return errors.New("mux: it has no handlers")
+	}
+	errs := slices.Clone(x.mistakes)
+	for _, h := range x.all {
+		if c, ok := h.(RouteChecker); ok {
+			errs = append(errs, c.CheckRoute(route))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// Handle passes m to the handler that matches it.
+func (x *Mux) Handle(ctx context.Context, m *Message) error {
+	typeID, _ := m.Headers[headerTypeID].(string)
+	for _, name := range [...]string{m.Type, typeID} {
+		if h := x.types[name]; h != nil {
+			return h.Handle(ctx, m)
+		}
+	}
+	for _, k := range x.keys {
+		if topic.Match(k.pattern, m.RoutingKey) {
+			return k.Handle(ctx, m)
+		}
+	}
+	if x.fallback != nil {
+		return x.fallback.Handle(ctx, m)
+	}
+	if typeID != "" {
+		return Permanent(fmt.Errorf("%w type %q, %s %.255q or routing key %q", ErrNoHandler, m.Type, headerTypeID, typeID, m.RoutingKey))
+	}
+	return Permanent(fmt.Errorf("%w type %q or routing key %q", ErrNoHandler, m.Type, m.RoutingKey))
+}
