@@ -180,6 +180,7 @@ func (r *Router) checkPaths(ctx context.Context) error {
 func (r *Router) serve(ctx context.Context, plan *topology.Plan) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
+	defer r.observe()()
 	var tasks, starting sync.WaitGroup
 	errs := make([]error, len(r.routes))
 	starting.Add(len(r.routes))

@@ -1,0 +1,152 @@
+package warren
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
+
+	"github.com/warren/warren/topology"
+)
+
+// A collection asks the broker about this many queues at once, and leaves out
+// those that it has not heard about in time.
+const inspectAtOnce, inspectTimeout = 8, 2 * time.Second
+
+// gauges are the instruments that are read from a router at each collection.
+type gauges struct {
+	ready, connected, blocked, reconnects metric.Int64Observable
+	state, inFlight, window, stuck, busy  metric.Int64Observable
+	messages, consumers, deadLetters      metric.Int64Observable
+}
+
+// observe reports r to the global meter provider until stop is called. All the
+// work is done when an SDK collects, so without one there is none.
+func (r *Router) observe() (stop func()) {
+	meter := otel.Meter("github.com/warren/warren", metric.WithSchemaURL(semconv.SchemaURL))
+	report := func(err error) {
+		if err != nil {
+			otel.Handle(err)
+		}
+	}
+	var all []metric.Observable
+	keep := func(i metric.Int64Observable, err error) metric.Int64Observable {
+		report(err)
+		all = append(all, i)
+		return i
+	}
+	gauge := func(name, unit, description string) metric.Int64Observable {
+		return keep(meter.Int64ObservableGauge(name, metric.WithUnit(unit), metric.WithDescription(description)))
+	}
+	g := gauges{
+		ready:     gauge("warren.ready", "", "1 while the router's health is ready."),
+		connected: gauge("warren.connection.up", "", "1 while connected to the broker."),
+		blocked:   gauge("warren.connection.blocked", "", "1 while an alarm stops publishing."),
+		reconnects: keep(meter.Int64ObservableCounter("warren.connection.reconnects",
+			metric.WithUnit("{reconnect}"), metric.WithDescription("Connections that were lost and replaced."))),
+
+		state:    gauge("warren.route.state", "", "1 for the state that a route is in, and 0 for the others."),
+		inFlight: gauge("warren.route.in_flight", "{message}", "Messages that this process holds."),
+		window:   gauge("warren.route.window", "{message}", "The most messages that this process may hold."),
+		stuck:    gauge("warren.route.stuck", "{message}", "Messages whose retry or dead letter the broker refuses."),
+		busy:     gauge("warren.route.busy", "s", "How long the longest-running handler has run."),
+
+		messages:    gauge("warren.queue.messages", "{message}", "Messages that are ready in a queue."),
+		consumers:   gauge("warren.queue.consumers", "{consumer}", "Consumers of a queue, in all processes."),
+		deadLetters: gauge("warren.queue.dead_letters", "{message}", "Messages that are ready in a dead-letter queue."),
+	}
+	registration, err := meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		h := r.Health()
+		g.observeHealth(o, h)
+		if h.Connection.Connected {
+			g.observeQueues(ctx, o, r)
+		}
+		return nil
+	}, all...)
+	report(err)
+	return func() {
+		if registration != nil {
+			report(registration.Unregister())
+		}
+	}
+}
+
+func (g *gauges) observeHealth(o metric.Observer, h Health) {
+	o.ObserveInt64(g.ready, oneIf(h.Ready))
+	o.ObserveInt64(g.connected, oneIf(h.Connection.Connected))
+	o.ObserveInt64(g.blocked, oneIf(h.Connection.Blocked != ""))
+	o.ObserveInt64(g.reconnects, int64(h.Connection.Reconnects))
+	for _, route := range h.Routes {
+		queue := queueLabel(route.Queue)
+		for _, state := range []RouteState{RouteStarting, RouteConsuming, RoutePaused, RouteReconnecting, RouteStopped} {
+			o.ObserveInt64(g.state, oneIf(route.State == state), queue, metric.WithAttributes(attribute.String("warren.state", string(state))))
+		}
+		var busy time.Duration
+		if !route.BusySince.IsZero() {
+			busy = time.Since(route.BusySince)
+		}
+		o.ObserveInt64(g.busy, int64(busy.Seconds()), queue)
+		o.ObserveInt64(g.inFlight, int64(route.InFlight), queue)
+		o.ObserveInt64(g.window, int64(route.Window), queue)
+		o.ObserveInt64(g.stuck, int64(route.Stuck), queue)
+	}
+}
+
+func (g *gauges) observeQueues(ctx context.Context, o metric.Observer, r *Router) {
+	work, dead := map[string]bool{}, map[string]bool{}
+	for _, rt := range r.routes {
+		work[rt.info.Queue.Name] = true
+		if to := rt.info.Queue.DeadLetter; to != nil && to.Queue != "" {
+			dead[to.Queue] = true
+		}
+	}
+	for name, state := range inspectAll(ctx, r.broker, work, dead) {
+		if work[name] {
+			o.ObserveInt64(g.messages, int64(state.Messages), queueLabel(name))
+			o.ObserveInt64(g.consumers, int64(state.Consumers), queueLabel(name))
+		}
+		if dead[name] {
+			o.ObserveInt64(g.deadLetters, int64(state.Messages), queueLabel(name))
+		}
+	}
+}
+
+// inspectAll returns the state of each queue that the broker tells of in time.
+// A depth that is not known must be absent, and not pass for zero.
+func inspectAll(ctx context.Context, d topology.Declarer, sets ...map[string]bool) map[string]topology.QueueState {
+	ctx, cancel := context.WithTimeout(ctx, inspectTimeout)
+	defer cancel()
+	states, turns := map[string]topology.QueueState{}, make(chan struct{}, inspectAtOnce)
+	var mu sync.Mutex
+	var asking sync.WaitGroup
+	for _, names := range sets {
+		for name := range names {
+			turns <- struct{}{}
+			asking.Go(func() {
+				defer func() { <-turns }()
+				if state, err := d.InspectQueue(ctx, name); err == nil {
+					mu.Lock()
+					defer mu.Unlock()
+					states[name] = state
+				}
+			})
+		}
+	}
+	asking.Wait()
+	return states
+}
+
+func queueLabel(name string) metric.ObserveOption {
+	return metric.WithAttributes(semconv.MessagingDestinationName(name))
+}
+
+func oneIf(b bool) int64 {
+	if b {
+		return 1
+	}
+	return 0
+}
