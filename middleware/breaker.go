@@ -1,0 +1,239 @@
+package middleware
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/sony/gobreaker/v2"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+
+	"github.com/warren/warren"
+	"github.com/warren/warren/internal/text"
+)
+
+const (
+	maxHold       = 30 * time.Second // of one message: half the shortest consumer timeout that RabbitMQ supports
+	lookEvery     = 20 * time.Millisecond
+	pingTimeout   = 5 * time.Second
+	maxRemembered = 1 << 16 // failed messages: more than a route can hold
+)
+
+var (
+	errBreakerOpen = errors.New("the circuit breaker is open")
+	errNoVerdict   = errors.New("says nothing of the dependency")
+)
+
+// BreakerPolicy configures a [Breaker]. The zero value opens after five failures
+// in a row, and then probes every five seconds.
+type BreakerPolicy struct {
+	Name     string        // of the dependency, for the log and metrics; default "default"
+	Failures int           // in a row, that open it; a batch counts as one
+	Cooldown time.Duration // between probes
+
+	// If picks the errors that may mean the dependency is down. The default is
+	// all. An error that names its outcome, as warren.Permanent does, never means that.
+	If func(error) bool
+
+	// Ping, such as a sql.DB's PingContext, is called after a failure and has five
+	// seconds to answer. If it returns nil, the failure is the message's own.
+	// Without it, a failure is the message's own once it has failed both before
+	// and after another's success. Routes with warren.OrderBy need it.
+	Ping func(context.Context) error
+}
+
+// Breaker holds the queue while a dependency is down, and lets one message
+// through now and then as a probe. A failure that is not the message's own
+// becomes [warren.Requeue], so an outage uses up no attempts.
+//
+// Add it after [Standard]. The routes that are given one Breaker open and close
+// together, so make one for each dependency.
+func Breaker(p BreakerPolicy) warren.Middleware {
+	p.Name, p.Failures, p.Cooldown = cmp.Or(p.Name, "default"), cmp.Or(p.Failures, 5), cmp.Or(p.Cooldown, 5*time.Second)
+	b := &breaker{BreakerPolicy: p, line: make(chan struct{}, 1), seed: maphash.MakeSeed(), failed: map[uint64]int64{}}
+	b.open = instrument(Telemetry{}.meter().Int64UpDownCounter("warren.breaker.open",
+		metric.WithDescription("1 while a circuit breaker is open or probing.")))
+	b.circuit = gobreaker.NewTwoStepCircuitBreaker[struct{}](gobreaker.Settings{
+		Timeout:       p.Cooldown,
+		ReadyToTrip:   func(c gobreaker.Counts) bool { return int(c.ConsecutiveFailures) >= p.Failures },
+		IsExcluded:    func(err error) bool { return errors.Is(err, errNoVerdict) },
+		OnStateChange: b.announce,
+	})
+	return checked(b.checkRoute, b.handle)
+}
+
+type breaker struct {
+	BreakerPolicy
+	line chan struct{} // held by the next probe, so that messages take turns
+	seed maphash.Seed
+	open metric.Int64UpDownCounter
+
+	mu      sync.Mutex
+	circuit *gobreaker.TwoStepCircuitBreaker[struct{}]
+	cause   error // of the last failure
+
+	// Times are ticks of the clock, which counts the starts and ends of calls.
+	clock   int64
+	worked  int64            // when the dependency was last known to work
+	counted int64            // when the circuit was last given a verdict
+	failed  map[uint64]int64 // by message, when the last call that failed began
+
+	pinging sync.Mutex // guards the two below
+	pinged  time.Time  // when the last Ping began
+	pingErr error
+}
+
+// call is one message's passage through the breaker.
+type call struct {
+	began  int64
+	probe  bool
+	report func(error)
+}
+
+func (b *breaker) checkRoute(route warren.RouteInfo) error {
+	switch {
+	case b.Failures < 0 || b.Cooldown < 0:
+		return fmt.Errorf("breaker %q: Failures or Cooldown is negative", b.Name)
+	case route.Ordered && route.BatchSize > 0:
+		return fmt.Errorf("breaker %q: it probes with single messages, so it cannot keep OrderBy on batches", b.Name)
+	case route.Ordered && b.Ping == nil:
+		return fmt.Errorf("breaker %q: with OrderBy it needs a Ping, as a bad message that holds up all behind it looks like an outage", b.Name)
+	}
+	return nil
+}
+
+func (b *breaker) handle(ctx context.Context, m *warren.Message, next warren.Handler) error {
+	c, ok := b.admit(ctx)
+	if !ok {
+		return warren.Requeue(errBreakerOpen)
+	}
+	judged := false
+	defer func() {
+		if !judged { // after a panic too, or a probe would never end
+			b.mu.Lock()
+			defer b.mu.Unlock()
+			c.report(errNoVerdict)
+		}
+	}()
+	err := next.Handle(ctx, m)
+	if err != nil && (cutShort(ctx) || !b.mayBeOutage(err)) {
+		return err
+	}
+	works := err == nil || b.Ping != nil && b.ping(ctx) == nil
+	judged = true
+	if works {
+		b.succeed(c, inBatch(ctx))
+	} else if !b.fail(c, inBatch(ctx), m, err) {
+		return warren.Requeue(err)
+	}
+	return err
+}
+
+func (b *breaker) mayBeOutage(err error) bool {
+	o := warren.OutcomeOf(err)
+	return o.Action == warren.ActionDeadLetter && !o.Permanent && (b.If == nil || b.If(err))
+}
+
+// admit waits until the circuit is closed or it is this message's turn to probe.
+func (b *breaker) admit(ctx context.Context) (call, bool) {
+	if c, ok := b.enter(false); ok {
+		return c, true
+	}
+	ctx, cancel := context.WithTimeout(ctx, maxHold)
+	defer cancel()
+	select {
+	case b.line <- struct{}{}:
+		defer func() { <-b.line }()
+	case <-warren.Stopping(ctx):
+		return call{}, false
+	case <-ctx.Done():
+		return call{}, false
+	}
+	for { // gobreaker has no signal for the end of a cooldown
+		if c, ok := b.enter(true); ok || !hold(ctx, lookEvery) {
+			return c, ok
+		}
+	}
+}
+
+func (b *breaker) enter(mayProbe bool) (call, bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	probe := b.circuit.State() != gobreaker.StateClosed
+	if probe && !mayProbe {
+		return call{}, false
+	}
+	report, err := b.circuit.Allow()
+	b.clock++
+	return call{b.clock, probe, report}, err == nil
+}
+
+func (b *breaker) succeed(c call, batch bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.clock++
+	// A slow call may have got through just before an outage, so it vouches only
+	// for its start. The messages of a batch were handled together.
+	if b.worked, b.counted = max(b.worked, c.began), b.clock; batch {
+		b.worked = b.clock
+	}
+	c.report(nil)
+}
+
+// fail records a failure, and reports whether it is the message's own.
+func (b *breaker) fail(c call, batch bool, m *warren.Message, err error) (own bool) {
+	id := maphash.String(b.seed, m.ID) ^ maphash.Bytes(b.seed, m.Body)<<1
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	before, again := b.failed[id]
+	if len(b.failed) >= maxRemembered {
+		clear(b.failed)
+	}
+	b.failed[id], b.cause = c.began, err
+
+	// A retry has been found at fault before. Its further attempts say no more of
+	// the dependency than the first did, so a few bad messages cannot open the circuit.
+	own = b.Ping == nil && (m.Attempt > 1 || again && b.worked > before)
+	repeat := own && again && b.worked < before
+	if !c.probe && (repeat || batch && b.counted > c.began) {
+		c.report(errNoVerdict)
+	} else {
+		b.clock++
+		b.counted = b.clock
+		c.report(err)
+	}
+	return own && b.circuit.State() == gobreaker.StateClosed
+}
+
+// ping lets failures that came together share one call of Ping.
+func (b *breaker) ping(ctx context.Context) error {
+	asked := time.Now()
+	b.pinging.Lock()
+	defer b.pinging.Unlock()
+	if !b.pinged.After(asked) {
+		// The context may have ended with a timeout, which is the failure in question.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), pingTimeout)
+		defer cancel()
+		b.pinged = time.Now()
+		b.pingErr = b.Ping(ctx)
+	}
+	return b.pingErr
+}
+
+// announce is called with b.mu held.
+func (b *breaker) announce(_ string, from, to gobreaker.State) {
+	name := metric.WithAttributes(attribute.String("warren.breaker.name", b.Name))
+	if from == gobreaker.StateClosed {
+		b.open.Add(context.Background(), 1, name)
+		slog.Error("warren: circuit breaker opened; holding messages", "breaker", b.Name, "error", text.Cut(fmt.Sprint(b.cause), maxCause))
+	} else if to == gobreaker.StateClosed {
+		b.open.Add(context.Background(), -1, name)
+		slog.Info("warren: circuit breaker closed", "breaker", b.Name)
+	}
+}

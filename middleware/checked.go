@@ -1,0 +1,27 @@
+package middleware
+
+import (
+	"context"
+
+	"github.com/warren/warren"
+)
+
+// checked returns middleware that runs handle, on the routes that check allows.
+func checked(check func(warren.RouteInfo) error, handle func(context.Context, *warren.Message, warren.Handler) error) warren.Middleware {
+	return func(next warren.Handler) warren.Handler {
+		return checkedHandler{func(ctx context.Context, m *warren.Message) error { return handle(ctx, m, next) }, check}
+	}
+}
+
+type checkedHandler struct {
+	warren.HandlerFunc
+	check func(warren.RouteInfo) error
+}
+
+func (h checkedHandler) CheckRoute(route warren.RouteInfo) error { return h.check(route) }
+
+// inBatch reports whether the message being handled is one of a batch.
+func inBatch(ctx context.Context) bool {
+	route, _ := warren.RouteFrom(ctx)
+	return route.BatchSize > 0
+}
