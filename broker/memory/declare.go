@@ -1,0 +1,182 @@
+package memory
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/warren/warren/broker"
+	"github.com/warren/warren/internal/field"
+	"github.com/warren/warren/topology"
+)
+
+var (
+	errReserved        = fmt.Errorf(`%w (the prefix "amq." is reserved)`, topology.ErrAccessRefused)
+	errDefaultExchange = fmt.Errorf("%w (the default exchange cannot be bound)", topology.ErrAccessRefused)
+)
+
+// DeclareExchange implements [topology.Declarer].
+func (b *Broker) DeclareExchange(ctx context.Context, e topology.ExchangeSpec) error {
+	if e.External {
+		return b.InspectExchange(ctx, e.Name)
+	}
+	return b.manage(ctx, "exchange", e.Name, e.Arguments, func(args map[string]any) error {
+		e.Arguments = args
+		if !slices.Contains([]topology.ExchangeType{topology.Direct, topology.Fanout, topology.Topic, topology.Headers}, e.Type) {
+			return unsupported("exchanges of type %q", e.Type)
+		}
+		if have := b.exchanges[e.Name]; have != nil {
+			return conflict("exchange", e.Name, exchangeSettings(e), exchangeSettings(have.ExchangeSpec))
+		}
+		if strings.HasPrefix(e.Name, "amq.") {
+			return errReserved
+		}
+		b.exchanges[e.Name] = newExchange(e)
+		return nil
+	})
+}
+
+// DeclareQueue implements [topology.Declarer].
+func (b *Broker) DeclareQueue(ctx context.Context, q topology.QueueSpec) error {
+	if q.External {
+		_, err := b.InspectQueue(ctx, q.Name)
+		return err
+	}
+	return b.manage(ctx, "queue", q.Name, q.Arguments, func(args map[string]any) error {
+		q.Arguments = args
+		if have := b.queues[q.Name]; have != nil {
+			if have.spec.Exclusive != q.Exclusive {
+				return topology.ErrLocked
+			}
+			have.use()
+			quorum := have.rules.quorum
+			return conflict("queue", q.Name, queueSettings(q, quorum), queueSettings(have.spec, quorum))
+		}
+		if strings.HasPrefix(q.Name, "amq.") {
+			return errReserved
+		}
+		rules, err := rulesOf(q)
+		if err == nil {
+			b.queues[q.Name] = newQueue(b, q, rules)
+		}
+		return err
+	})
+}
+
+// Bind implements [topology.Declarer].
+func (b *Broker) Bind(ctx context.Context, spec topology.BindingSpec) error {
+	kind := fmt.Sprintf("binding from %q to", spec.Exchange)
+	return b.manage(ctx, kind, cmp.Or(spec.Queue, spec.ToExchange), spec.Arguments, func(args map[string]any) error {
+		source, to := b.exchanges[spec.Exchange], binding{queue: b.queues[spec.Queue], arguments: args}
+		if spec.Queue == "" {
+			to.exchange = b.exchanges[spec.ToExchange]
+		}
+		switch {
+		case len(spec.RoutingKey) > field.MaxName:
+			return fmt.Errorf("the key is over %d bytes", field.MaxName)
+		case spec.Exchange == "":
+			return errDefaultExchange
+		case source == nil:
+			return fmt.Errorf("the source %w", topology.ErrNotFound)
+		case to.queue == nil && to.exchange == nil:
+			return fmt.Errorf("the destination %w", topology.ErrNotFound)
+		}
+		return source.bind(spec.RoutingKey, to)
+	})
+}
+
+// InspectExchange implements [topology.Declarer].
+func (b *Broker) InspectExchange(ctx context.Context, name string) error {
+	if name == "" {
+		return nil // the default exchange always exists
+	}
+	return b.manage(ctx, "exchange", name, nil, func(map[string]any) error {
+		if b.exchanges[name] == nil {
+			return topology.ErrNotFound
+		}
+		return nil
+	})
+}
+
+// InspectQueue implements [topology.Declarer].
+func (b *Broker) InspectQueue(ctx context.Context, name string) (state topology.QueueState, err error) {
+	err = b.withQueue(ctx, name, func(q *queue) error {
+		state = topology.QueueState{Messages: q.ready.count, Consumers: len(q.consumers)}
+		return nil
+	})
+	return state, err
+}
+
+func (b *Broker) withQueue(ctx context.Context, name string, f func(*queue) error) error {
+	return b.manage(ctx, "queue", name, nil, func(map[string]any) error {
+		q := b.queues[name]
+		if q == nil {
+			return topology.ErrNotFound
+		}
+		q.use()
+		return f(q)
+	})
+}
+
+// manage runs f, with a private copy of args, as a step that concerns one object.
+func (b *Broker) manage(ctx context.Context, kind, name string, args map[string]any, f func(args map[string]any) error) error {
+	if name == "" || len(name) > field.MaxName {
+		return fmt.Errorf("%s %.64q: a name must be 1 to %d bytes", kind, name, field.MaxName)
+	}
+	args, _, err := field.Normalize[map[string]any, broker.Decimal](args)
+	if err == nil {
+		err = b.do(ctx, func() error { return f(cloneTable(args)) })
+	}
+	if _, named := errors.AsType[*topology.ConflictError](err); err == nil || named {
+		return err
+	}
+	return fmt.Errorf("%s %q: %w", kind, name, err)
+}
+
+func unsupported(format string, args ...any) error {
+	return fmt.Errorf("%w: the memory broker has no %s; use RabbitMQ", errors.ErrUnsupported, fmt.Sprintf(format, args...))
+}
+
+// setting is a flag or argument that a second declaration must repeat.
+type setting struct {
+	name  string
+	value any // nil if absent
+}
+
+func (s setting) String() string {
+	if s.value == nil {
+		return "none"
+	}
+	return fmt.Sprintf(`"%v"`, s.value)
+}
+
+func exchangeSettings(e topology.ExchangeSpec) []setting {
+	return []setting{
+		{"type", e.Type}, {"durable", e.Durable}, {"auto_delete", e.AutoDelete}, {"internal", e.Internal},
+		{"alternate-exchange", e.Arguments["alternate-exchange"]},
+	}
+}
+
+// queueSettings lists what a quorum or classic queue compares.
+func queueSettings(q topology.QueueSpec, quorum bool) []setting {
+	settings := []setting{{"durable", q.Durable && !q.Exclusive}, {"auto_delete", q.AutoDelete}, {"x-queue-type", typeOf(q)}}
+	for _, a := range arguments {
+		if a.appliesTo(quorum) {
+			settings = append(settings, setting{a.name, q.Arguments[a.name]})
+		}
+	}
+	return settings
+}
+
+// conflict reports the first difference, if any.
+func conflict(kind, name string, want, have []setting) error {
+	for i := range want {
+		if w, h := want[i].String(), have[i].String(); w != h {
+			return &topology.ConflictError{Kind: kind, Name: name, Argument: want[i].name, Want: w, Have: h}
+		}
+	}
+	return nil
+}

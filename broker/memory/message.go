@@ -1,0 +1,86 @@
+package memory
+
+import (
+	"slices"
+	"time"
+
+	"github.com/warren/warren/broker"
+	"github.com/warren/warren/internal/field"
+)
+
+// message is a message as the broker keeps it. Queues share it, so once routed
+// it never changes.
+type message struct {
+	broker.Message
+	cc, bcc []string // further routing keys
+	deaths  []death  // latest first
+}
+
+// store returns a prepared message as it would come off the wire.
+func store(m broker.Message) *message {
+	m.Headers, m.Body = cloneTable(m.Headers), slices.Clone(m.Body)
+	m.Timestamp = wholeSeconds(m.Timestamp)
+	m.TTL = (m.TTL + time.Millisecond - 1).Truncate(time.Millisecond)
+	m.Delay, m.AllowUnroutable, m.Attempt, m.Redelivered = 0, false, 0, false
+	stored := &message{Message: m, cc: texts(m.Headers["CC"]), bcc: texts(m.Headers["BCC"])}
+	delete(m.Headers, "BCC")
+	return stored
+}
+
+func (m *message) keys() []string { return slices.Concat([]string{m.RoutingKey}, m.cc, m.bcc) }
+
+func texts(list any) (out []string) {
+	values, _ := list.([]any)
+	for _, v := range values {
+		if s, ok := v.(string); ok {
+			out = append(out, s)
+		}
+	}
+	return out
+}
+
+// cloneTable returns a normalized table as the wire carries it, and nil for an empty one.
+func cloneTable(t map[string]any) map[string]any {
+	if len(t) == 0 {
+		return nil
+	}
+	return roundTimes(field.Clone(t)).(map[string]any)
+}
+
+// roundTimes cuts the times within v to whole seconds, in place where it can.
+func roundTimes(v any) any {
+	switch v := v.(type) {
+	case time.Time:
+		return wholeSeconds(v)
+	case []any:
+		for i := range v {
+			v[i] = roundTimes(v[i])
+		}
+	case map[string]any:
+		for name := range v {
+			v[name] = roundTimes(v[name])
+		}
+	}
+	return v
+}
+
+func wholeSeconds(t time.Time) time.Time { return time.Unix(t.Unix(), 0) }
+
+// entry is a message's place in one queue.
+type entry struct {
+	*message
+	sequence uint64
+	due      time.Time // when it expires, or its delay ends; zero if never
+	returns  int
+}
+
+// delivery returns e for a consumer, which may change all of it.
+func (e *entry) delivery(q *queue, tag uint64) *broker.Delivery {
+	d := &broker.Delivery{Message: e.Message, Tag: tag}
+	d.Headers, d.Body, d.Redelivered = cloneTable(e.Headers), slices.Clone(e.Body), e.returns > 0
+	d.Arrive(q.spec.Name)
+	if q.rules.quorum {
+		d.Returns = e.returns
+	}
+	return d
+}
