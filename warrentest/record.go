@@ -1,0 +1,128 @@
+package warrentest
+
+import (
+	"slices"
+
+	"github.com/warren/warren/broker"
+	"github.com/warren/warren/internal/field"
+)
+
+// shelf is one list of recorded messages.
+type shelf struct {
+	kind  kind
+	queue string
+}
+
+type kind int
+
+const (
+	published kind = iota
+	delivered
+	retried
+	deadLettered
+)
+
+// Published returns what the service has published and the broker has taken, as
+// the publishing middleware left it. It leaves out what the test sent, and the
+// router's retries and dead letters.
+func (b *Broker) Published() []*broker.Message { return b.recorded(shelf{kind: published}) }
+
+// Delivered returns every delivery from queue as it arrived, so a message is
+// there once for each attempt.
+func (b *Broker) Delivered(queue string) []*broker.Message {
+	b.t.Helper()
+	return b.recorded(shelf{delivered, b.known(queue)})
+}
+
+// Retried returns the copies that the router has sent back to queue for another
+// attempt. Delay is how long the broker was to hold each.
+func (b *Broker) Retried(queue string) []*broker.Message {
+	b.t.Helper()
+	return b.recorded(shelf{retried, b.known(queue)})
+}
+
+// DeadLettered returns the messages of queue that the router has dead-lettered,
+// with the cause in [broker.HeaderException], or has rejected into the queue's
+// dead-lettering. For those that expired, look at [Broker.Queued].
+func (b *Broker) DeadLettered(queue string) []*broker.Message {
+	b.t.Helper()
+	return b.recorded(shelf{deadLettered, b.known(queue)})
+}
+
+// Queued returns the messages that wait in queue, and leaves them there. As with
+// any look into a RabbitMQ queue, they count as delivered and given back.
+func (b *Broker) Queued(queue string) []*broker.Message {
+	b.t.Helper()
+	ctx, cancel := b.context()
+	defer cancel()
+	browser, err := b.Browse(ctx, queue)
+	b.must(err)
+	defer func() { b.must(browser.Close(ctx)) }()
+	var queued []*broker.Message
+	for {
+		d, err := browser.Next(ctx)
+		b.must(err)
+		if d == nil {
+			return queued
+		} else if d.Type != probeType {
+			queued = append(queued, &d.Message)
+		}
+	}
+}
+
+// known fails the test on a misspelled queue, whose empty record would pass for a result.
+func (b *Broker) known(queue string) string {
+	b.t.Helper()
+	var declared bool
+	b.locked(func() { _, declared = b.queues[queue] })
+	if !declared {
+		ctx, cancel := b.context()
+		defer cancel()
+		_, err := b.InspectQueue(ctx, queue)
+		b.must(err)
+	}
+	return queue
+}
+
+func (b *Broker) recorded(s shelf) (msgs []*broker.Message) {
+	b.locked(func() {
+		for _, m := range b.records[s] {
+			msgs = append(msgs, clone(m))
+		}
+	})
+	return msgs
+}
+
+// record keeps a copy of m and returns it. The caller holds the lock.
+func (b *Broker) record(s shelf, m *broker.Message) *broker.Message {
+	m = clone(m)
+	b.records[s] = append(b.records[s], m)
+	return m
+}
+
+// shelfFor tells the router's copies from what the service publishes. It returns
+// nil for a copy that only takes its delivery's place. The caller holds the lock.
+func (b *Broker) shelfFor(m *broker.Message) *shelf {
+	queue, isCopy := m.Headers[broker.HeaderOriginalQueue].(string)
+	switch {
+	case isCopy && m.Headers[broker.HeaderFailedAttempts] != nil:
+		return &shelf{deadLettered, queue}
+	case !isCopy || m.Headers[broker.HeaderAttempt] == nil:
+		return &shelf{kind: published}
+	}
+	next := expected(m)
+	for c := range b.consumers {
+		for _, held := range c.held {
+			if next == (identity{held.Queue, held.ID, held.Attempt}) {
+				return nil
+			}
+		}
+	}
+	return &shelf{retried, queue}
+}
+
+func clone(m *broker.Message) *broker.Message {
+	out := *m
+	out.Headers, out.Body = field.Clone(m.Headers).(map[string]any), slices.Clone(m.Body)
+	return &out
+}
