@@ -130,7 +130,7 @@ func classify(err error) error {
 	case amqp.AccessRefused:
 		return fmt.Errorf("%w (%s)", topology.ErrAccessRefused, reason)
 	case amqp.ResourceLocked:
-		return topology.ErrLocked
+		return fmt.Errorf("%w (%s)", topology.ErrLocked, reason)
 	}
 	return err
 }

@@ -34,7 +34,7 @@ type QueueState struct {
 var (
 	ErrNotFound      = errors.New("does not exist")
 	ErrAccessRefused = errors.New("access refused")
-	ErrLocked        = errors.New("is exclusive to another connection")
+	ErrLocked        = errors.New("is locked to another connection or consumer")
 )
 
 // ConflictError reports an object that exists with other settings. A broker

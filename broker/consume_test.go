@@ -1,0 +1,98 @@
+package broker_test
+
+import (
+	"errors"
+	"math/rand/v2"
+	"strconv"
+	"testing"
+
+	"github.com/warren/warren/broker"
+	rt "github.com/warren/warren/internal/rabbittest"
+	"github.com/warren/warren/topology"
+)
+
+func backlog(t *testing.T, b broker.Broker, kind topology.QueueType, n int) string {
+	t.Helper()
+	queue, batch := queueOn(t, b, topology.Queue{Type: kind}), make([]*broker.Message, n)
+	for i := range batch {
+		batch[i] = &broker.Message{RoutingKey: queue, ID: strconv.Itoa(i)}
+	}
+	rt.Must(t, b.Publish(t.Context(), batch...))
+	return queue
+}
+
+func TestResizingNeitherRedeliversNorReorders(t *testing.T) {
+	for _, kind := range []topology.QueueType{topology.Quorum, topology.Classic} {
+		t.Run(string(kind), func(t *testing.T) {
+			const total = 10_000
+			b := rt.Dial(t, rt.URL(t))
+			queue, deliveries := backlog(t, b, kind, total), make(chan *broker.Delivery, 2*total)
+			c, err := b.Consume(t.Context(), queue, 1, func(d *broker.Delivery) { deliveries <- d })
+			rt.Must(t, err)
+			random, windows := rand.New(rand.NewPCG(3, 4)), map[int]bool{}
+			for i := range total {
+				d := rt.Receive(t, deliveries)
+				if d.ID != strconv.Itoa(i) || d.Redelivered {
+					t.Fatalf("in place %d came message %s, redelivered=%v", i, d.ID, d.Redelivered)
+				}
+				if i%50 == 0 {
+					c.Resize(1 + random.IntN(100))
+				}
+				windows[c.Window()] = true
+				c.Settle(d.Tag, broker.Ack)
+			}
+			rt.Must(t, c.Close(t.Context()))
+			rt.AwaitDepth(t, b, queue, 0)
+			if len(windows) < 5 {
+				t.Errorf("the window hardly changed: %v", windows)
+			}
+		})
+	}
+}
+
+// One acknowledgement covers many tags, and must never cover one still in use.
+func TestSettlingInAnyOrderSettlesJustThose(t *testing.T) {
+	b := rt.Dial(t, rt.URL(t))
+	for seed := range uint64(5) {
+		const total = 200
+		queue, arrivals := backlog(t, b, topology.Classic, total), make(chan *broker.Delivery, total)
+		c, err := b.Consume(t.Context(), queue, total, func(d *broker.Delivery) { arrivals <- d })
+		rt.Must(t, err)
+		var deliveries []*broker.Delivery
+		for range total {
+			deliveries = append(deliveries, rt.Receive(t, arrivals))
+		}
+		random, fate, count := rand.New(rand.NewPCG(seed, 0)), map[string]broker.Settlement{}, map[broker.Settlement]int{}
+		for _, i := range random.Perm(total) {
+			how := []broker.Settlement{0, broker.Reject, broker.Ack, broker.Ack, broker.Ack}[random.IntN(5)]
+			if fate[deliveries[i].ID], count[how] = how, count[how]+1; how != 0 {
+				c.Settle(deliveries[i].Tag, how)
+				c.Settle(deliveries[i].Tag, broker.Ack) // the second does not count
+			}
+		}
+		rt.Must(t, c.Close(t.Context()))
+		for how, where := range map[broker.Settlement]string{0: queue, broker.Reject: queue + ".dlq"} {
+			rt.AwaitDepth(t, b, where, count[how])
+			for _, m := range rt.Take(t, b, where, count[how]) {
+				if fate[m.ID] != how {
+					t.Fatalf("seed %d: message %s, settled as %d, is in %s", seed, m.ID, fate[m.ID], where)
+				}
+			}
+		}
+	}
+}
+
+func TestAConsumerEndsWithItsQueue(t *testing.T) {
+	b := rt.Dial(t, rt.URL(t))
+	queue := queueOn(t, b, topology.Queue{})
+	c, err := b.Consume(t.Context(), queue, 1, func(*broker.Delivery) {})
+	rt.Must(t, err)
+	_, err = rt.Plain(t, rt.URL(t)).QueueDelete(queue, false, false, false)
+	rt.Must(t, err)
+	if rt.Receive(t, c.Done()); !errors.Is(c.Err(), topology.ErrNotFound) {
+		t.Error(c.Err())
+	}
+	if _, err := b.Consume(t.Context(), queue, 1, func(*broker.Delivery) {}); !errors.Is(err, topology.ErrNotFound) {
+		t.Error(err)
+	}
+}
