@@ -74,7 +74,7 @@ func (c *Config) dial(ctx context.Context, address, purpose string) (*amqp.Conne
 		sock.shut()
 		return nil, nil, err
 	}
-	sock.silence.Store(int64(conn.Config.Heartbeat * 3 / 2))
+	sock.expectWithin(conn.Config.Heartbeat * 3 / 2)
 	return conn, sock, nil
 }
 

@@ -55,6 +55,12 @@ func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
 
 func (s *socket) Read(p []byte) (int, error) { return s.reader.Read(p) }
 
+// expectWithin bounds every read, the one that is under way included.
+func (s *socket) expectWithin(silence time.Duration) {
+	s.silence.Store(int64(silence))
+	_ = s.conn.SetReadDeadline(time.Now().Add(silence)) // a failure shows in Read
+}
+
 func (s *socket) read(p []byte) (int, error) {
 	silence := time.Duration(s.silence.Load())
 	if silence > 0 {
@@ -62,7 +68,7 @@ func (s *socket) read(p []byte) (int, error) {
 	}
 	n, err := s.conn.Read(p)
 	if errors.Is(err, os.ErrDeadlineExceeded) {
-		err = fmt.Errorf("no heartbeat for %v", silence)
+		err = fmt.Errorf("no heartbeat for %v", time.Duration(s.silence.Load()))
 	}
 	if err != nil {
 		s.fail(err)
