@@ -32,10 +32,25 @@ func Start(cmd *exec.Cmd, log string) (*Process, error) {
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
+	// A test that panics or times out runs no cleanup. The guard joins the group
+	// and ends it when its input closes, which this program's death does too.
+	guard := exec.Command("sh", "-c", "read _; kill -KILL 0") //nolint:noctx // it ends with the server
+	guard.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: cmd.Process.Pid}
+	lifeline, err := guard.StdinPipe()
+	if err == nil {
+		err = guard.Start()
+	}
+	if err != nil {
+		_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL)
+		_ = cmd.Wait()
+		return nil, err
+	}
 	p := &Process{cmd: cmd, log: log, exited: make(chan struct{})}
 	go func() {
 		defer close(p.exited)
 		_ = cmd.Wait()
+		_ = lifeline.Close()
+		_ = guard.Wait()
 	}()
 	return p, nil
 }
