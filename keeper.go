@@ -3,6 +3,7 @@ package warren
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -34,7 +35,15 @@ func (k *keeper) nudge() {
 func (k *keeper) run(ctx context.Context, plan *topology.Plan, b broker.Broker, log *slog.Logger) {
 	timer := time.NewTimer(sweepEvery)
 	defer timer.Stop()
+	// In process nothing goes missing unnoticed, except by expiring. Sweeps would
+	// only slow a test whose fake clock runs through days.
+	unannounced := !b.Status().InProcess || slices.ContainsFunc(plan.Queues, func(q topology.QueueSpec) bool {
+		return q.Arguments["x-expires"] != nil
+	})
 	for sweep := 1; ; sweep++ {
+		if !unannounced && k.problem.Load() == nil {
+			timer.Stop()
+		}
 		rebind := sweep%rebindEvery == 0 || k.problem.Load() != nil
 		select {
 		case <-ctx.Done():

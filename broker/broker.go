@@ -126,4 +126,7 @@ type Status struct {
 	Blocked    string    `json:"blocked,omitempty"` // the alarm that stops publishing
 	Reconnects int       `json:"reconnects"`
 	LastError  string    `json:"lastError,omitempty"`
+
+	// InProcess is true of a broker that nobody outside the program can change.
+	InProcess bool `json:"inProcess,omitempty"`
 }

@@ -38,7 +38,7 @@ var _ broker.Broker = (*Broker)(nil)
 // [broker.Config] it uses MaxBodySize, and Username to check a message's UserID.
 func New(opts ...broker.Option) *Broker {
 	b := &Broker{
-		status:    broker.Status{Connected: true, Since: time.Now(), Address: "memory"},
+		status:    broker.Status{Connected: true, Since: time.Now(), InProcess: true},
 		exchanges: map[string]*exchange{},
 		queues:    map[string]*queue{},
 	}
