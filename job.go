@@ -2,11 +2,14 @@ package warren
 
 import (
 	"context"
+	"fmt"
 	"runtime/debug"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/google/uuid"
 
 	"github.com/warren/warren/broker"
 	"github.com/warren/warren/internal/field"
@@ -76,6 +79,9 @@ func (j *job) split() []*job {
 	for i, m := range parts {
 		d := &broker.Delivery{Message: *m, Tag: j.Tag, Returns: j.Returns}
 		d.Queue, d.Attempt, d.Redelivered = j.Queue, j.Attempt, j.Redelivered
+		if d.ID != "" && d.ID == j.ID && len(parts) > 1 { // or all but the first would pass for duplicates
+			d.ID = uuid.NewSHA1(uuid.Nil, fmt.Appendf(nil, "%s#%d", j.ID, i)).String()
+		}
 		jobs[i] = &job{sub: j.sub, Delivery: d, whole: whole, last: i == len(parts)-1}
 	}
 	return jobs

@@ -57,7 +57,8 @@ func OrderBy(key func(m *Message) string) RouteOption {
 // through the middleware and is retried or dead-lettered by itself, and the
 // delivery is acknowledged once all are settled. The split function must leave m
 // unchanged, and returns no parts for a message that is not packed. Its error
-// is the delivery's outcome.
+// dead-letters the delivery. A part that has the delivery's id is given one of
+// its own, the same at every redelivery.
 func Unpack(split func(m *Message) ([]*Message, error)) RouteOption {
 	return func(c *routeConfig) { c.unpack = split }
 }
