@@ -9,7 +9,7 @@ import (
 type Option func(*Router)
 
 // Logger sets where the router logs. The default is slog.Default().
-func Logger(l *slog.Logger) Option { return func(r *Router) { r.log = l } }
+func Logger(l *slog.Logger) Option { return func(r *Router) { r.logger = l } }
 
 // DrainTimeout sets how long running handlers have to finish at shutdown before
 // their contexts are cancelled. The default is 20 seconds.

@@ -21,7 +21,8 @@ import (
 type Router struct {
 	broker       broker.Broker
 	config       topology.Config
-	log          *slog.Logger
+	logger       *slog.Logger // as the option gave it
+	log          *slog.Logger // set by Run
 	drainTimeout time.Duration
 	defaults     []RouteOption
 	ready        chan struct{}
@@ -30,6 +31,7 @@ type Router struct {
 	mu         sync.Mutex
 	middleware []Middleware
 	routes     []*route
+	tasks      []func(context.Context)
 	started    bool
 	stopped    bool
 }
@@ -70,6 +72,22 @@ func (r *Router) add(queueID string, h Handler, b *Batch, opts []RouteOption) {
 	r.setUp(func() { r.routes = append(r.routes, rt) })
 }
 
+// Go has [Router.Run] call task on a goroutine of its own once the router is
+// ready, and wait for it. The task must return when its context ends, which is
+// when shutdown begins.
+func (r *Router) Go(task func(ctx context.Context)) {
+	r.setUp(func() { r.tasks = append(r.tasks, task) })
+}
+
+// Broker returns the broker that the router consumes from.
+func (r *Router) Broker() broker.Broker { return r.broker }
+
+// Topology returns the config that the router declares. Treat it as read-only.
+func (r *Router) Topology() topology.Config { return r.config }
+
+// Logger returns where the router logs.
+func (r *Router) Logger() *slog.Logger { return cmp.Or(r.logger, slog.Default()) }
+
 func (r *Router) setUp(change func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -103,7 +121,7 @@ func (r *Router) Run(ctx context.Context) error {
 		defer r.mu.Unlock()
 		r.stopped = true
 	}()
-	r.log = cmp.Or(r.log, slog.Default())
+	r.log = r.Logger()
 
 	plan, err := r.wire()
 	if err != nil {
@@ -196,6 +214,9 @@ func (r *Router) serve(ctx context.Context, plan *topology.Plan) error {
 	if ctx.Err() == nil {
 		close(r.ready)
 		r.log.Info("warren: ready", "routes", len(r.routes))
+		for _, task := range r.tasks {
+			tasks.Go(func() { task(ctx) })
+		}
 		r.keeper.run(ctx, plan, r.broker, r.log)
 	}
 	tasks.Wait()

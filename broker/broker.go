@@ -88,7 +88,7 @@ type Settler interface {
 	// Sync returns once the broker has received every settlement so far.
 	Sync(ctx context.Context) error
 
-	// Close sends what is settled and gives back the rest, in order.
+	// Close sends what is settled and gives back the rest: a Consumer's in order.
 	Close(ctx context.Context) error
 }
 
@@ -115,6 +115,19 @@ type Browser interface {
 
 	// Next returns the next message, or nil if none is ready.
 	Next(ctx context.Context) (*Delivery, error)
+}
+
+// BatchBrowser is a [Browser] that can take many messages in one request, as
+// those of a [Conn] can. It matters on a quorum queue, where each Next costs a
+// disk write and Close gives back what Next took in no particular order.
+type BatchBrowser interface {
+	Browser
+
+	// Take returns the next n messages, at most 65,535, or fewer once none has
+	// come for as long as patience. It subscribes for that time, so it would
+	// delete an auto-delete queue. Close gives back the batches in order, on
+	// RabbitMQ 3.13 up to 32 of them. Settle nothing while Take runs.
+	Take(ctx context.Context, n int, patience time.Duration) ([]*Delivery, error)
 }
 
 // Status is the state of a broker's connection. It holds no password.

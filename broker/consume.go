@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"math"
-	"strconv"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -47,12 +46,9 @@ func (c *Conn) Consume(ctx context.Context, queue string, window int, deliver fu
 // transit while the window is full, so that is when consumer switches.
 type consumer struct {
 	settler
-	queue string
-	next  chan (<-chan amqp.Delivery) // each subscription in turn; nil if it failed
-	done  chan struct{}
-	err   error
-
-	subscriptions int // guarded by calls
+	next chan (<-chan amqp.Delivery) // each subscription in turn; nil if it failed
+	done chan struct{}
+	err  error
 
 	// Guarded by mu.
 	first     uint64 // the first tag of this subscription; earlier ones do not count against it
@@ -69,8 +65,8 @@ func (s *session) consume(queue string, window int) (*consumer, error) {
 		return nil, err
 	}
 	c := &consumer{
-		settler: settler{s: s, ch: ch, window: window},
-		queue:   queue, next: make(chan (<-chan amqp.Delivery), 1), done: make(chan struct{}),
+		settler: settler{s: s, ch: ch, queue: queue, window: window},
+		next:    make(chan (<-chan amqp.Delivery), 1), done: make(chan struct{}),
 	}
 	deliveries, err := c.subscribe(window)
 	if err != nil {
@@ -78,17 +74,6 @@ func (s *session) consume(queue string, window int) (*consumer, error) {
 	}
 	c.next <- deliveries
 	return c, nil
-}
-
-// tag differs for each subscription: reusing one skews the broker's count.
-func (c *consumer) tag() string { return "warren-" + strconv.Itoa(c.subscriptions) }
-
-func (c *consumer) subscribe(window int) (<-chan amqp.Delivery, error) {
-	if err := c.ch.Qos(window, 0, false); err != nil {
-		return nil, err
-	}
-	c.subscriptions++
-	return c.ch.Consume(c.queue, c.tag(), false, false, false, false, nil)
 }
 
 func (c *consumer) pump(deliver func(*Delivery)) {

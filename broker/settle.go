@@ -3,9 +3,12 @@ package broker
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
 )
 
 // ackDelay is the longest that a settlement waits for others to join it.
@@ -16,7 +19,10 @@ const ackDelay = 2 * time.Millisecond
 type settler struct {
 	s     *session
 	ch    channel
-	calls sync.Mutex // the client mixes up the replies of concurrent calls
+	queue string
+
+	calls         sync.Mutex // the client mixes up the replies of concurrent calls
+	subscriptions int        // guarded by calls
 
 	mu       sync.Mutex
 	open     []entry // delivered and not yet settled on the wire, by tag
@@ -30,6 +36,18 @@ type settler struct {
 type entry struct {
 	tag uint64
 	how Settlement // 0 while in use
+}
+
+// tag differs for each subscription, as reusing one skews the broker's count. It
+// sorts by age, as RabbitMQ 3.13 takes deliveries back in the order of their tags.
+func (t *settler) tag() string { return fmt.Sprintf("warren-%09d", t.subscriptions) }
+
+func (t *settler) subscribe(window int) (<-chan amqp.Delivery, error) {
+	if err := t.ch.Qos(window, 0, false); err != nil {
+		return nil, err
+	}
+	t.subscriptions++
+	return t.ch.Consume(t.queue, t.tag(), false, false, false, false, nil)
 }
 
 func (t *settler) find(tag uint64) (int, bool) {

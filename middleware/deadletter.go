@@ -25,7 +25,7 @@ func DeadLetter() warren.Middleware {
 			broker.HeaderException:  text.Cut(fmt.Sprint(err), maxCause),
 			broker.HeaderRootCause:  text.Cut(fmt.Sprint(root), maxCause),
 			broker.HeaderStackTrace: text.Cut(trace, maxStack),
-			broker.HeaderFailedAt:   time.Now().Format(timeLayout),
+			broker.HeaderFailedAt:   time.Now().UTC().Format(timeLayout),
 		})
 	})
 }
