@@ -17,7 +17,9 @@ func Recover() warren.Middleware {
 					err = &warren.PanicError{Value: v, Stack: debug.Stack()}
 				}
 			}()
-			return next.Handle(ctx, m)
+			err = next.Handle(ctx, m)
+			warren.OutcomeOf(err) // a nil pointer passed off as an error panics here, and not further out
+			return err
 		})
 	}
 }
