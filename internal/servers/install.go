@@ -21,6 +21,10 @@ func Install(ctx context.Context, spec string) (string, error) {
 	if err != nil {
 		return "", err
 	}
+	return installIn(ctx, cache, spec)
+}
+
+func installIn(ctx context.Context, cache, spec string) (string, error) {
 	prefix := filepath.Join(cache, "warren", strings.ReplaceAll(spec, "=", "-"))
 	if err := os.MkdirAll(filepath.Dir(prefix), 0o755); err != nil {
 		return "", err
