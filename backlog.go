@@ -61,6 +61,11 @@ func (b *backlog) release(j *job) bool {
 	return true
 }
 
+// each calls f for every job.
+func (b *backlog) each(f func(*job)) {
+	b.remove(func(j *job) bool { f(j); return false })
+}
+
 // remove takes out and returns the jobs that match.
 func (b *backlog) remove(match func(*job) bool) (removed []*job) {
 	take := func(j *job) bool {
@@ -96,6 +101,7 @@ func (rt *route) resume(j *job) bool {
 	rt.mu.Lock()
 	defer rt.mu.Unlock()
 	if !j.sub.ending {
+		j.sub.checkAge(j)
 		rt.backlog.pushReady(j)
 		rt.work.Signal()
 	}

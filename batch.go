@@ -98,7 +98,11 @@ func (rt *route) runBatch(jobs []*job, results []result) {
 					active--
 				} else if round = append(round, a); late == nil {
 					// Long enough that a chain which is merely slow keeps its place in the order.
-					late = time.After(max(rt.batch.Wait, time.Second))
+					patience := max(rt.batch.Wait, time.Second)
+					if deadline, ok := a.ctx.Deadline(); ok { // most of which is for the handler
+						patience = min(patience, time.Until(deadline)/4)
+					}
+					late = time.After(patience)
 				}
 				continue
 			case <-late:

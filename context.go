@@ -31,6 +31,7 @@ func MessageFrom(ctx context.Context) *Message {
 type RouteInfo struct {
 	Queue       topology.QueueSpec
 	Concurrency int
+	Prefetch    int  // 0 unless the route fixes it
 	BatchSize   int  // 0 unless the route takes batches
 	Ordered     bool // see OrderBy
 }

@@ -2,6 +2,7 @@ package warren
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"runtime/debug"
 	"slices"
@@ -24,11 +25,11 @@ type job struct {
 
 	key     string
 	size    int
-	arrived time.Time // on batch routes
-	whole   *parcel   // the delivery that this is a part of, if any
-	last    bool      // of its whole's parts
-	unsplit error     // why the delivery could not be unpacked
-	seat    *seat     // in a batch
+	arrived time.Time
+	whole   *parcel // the delivery that this is a part of, if any
+	last    bool    // of its whole's parts
+	unsplit error   // why the delivery could not be unpacked
+	seat    *seat   // in a batch
 
 	settled atomic.Bool
 	early   atomic.Bool // the handler called Ack
@@ -53,10 +54,8 @@ func (j *job) Value(key any) any {
 // label notes what the backlog needs to know of j.
 func (j *job) label() {
 	rt := j.sub.route
-	j.size = len(j.Body)
-	if rt.batch != nil {
-		j.arrived = time.Now()
-	} else if rt.key != nil {
+	j.size, j.arrived = len(j.Body), time.Now()
+	if rt.key != nil && rt.batch == nil {
 		if err := protect(func() error { j.key = rt.key(&j.Message); return nil }); err != nil {
 			rt.log.Error("warren: the key function failed; the message has the empty key", about(&j.Message, err)...)
 		}
@@ -67,7 +66,9 @@ func (j *job) label() {
 func (j *job) split() []*job {
 	var parts []*Message
 	j.unsplit = protect(func() (err error) {
-		parts, err = j.sub.route.unpack(&j.Message)
+		if parts, err = j.sub.route.unpack(&j.Message); err == nil && slices.Contains(parts, nil) {
+			err = errors.New("the Unpack function returned a nil part")
+		}
 		return err
 	})
 	if j.unsplit != nil || len(parts) == 0 {
@@ -78,6 +79,7 @@ func (j *job) split() []*job {
 	jobs := make([]*job, len(parts))
 	for i, m := range parts {
 		d := &broker.Delivery{Message: *m, Tag: j.Tag, Returns: j.Returns}
+		d.Headers, d.Body = field.Clone(m.Headers).(map[string]any), slices.Clip(m.Body) // parts may share them
 		d.Queue, d.Attempt, d.Redelivered = j.Queue, j.Attempt, j.Redelivered
 		if d.ID != "" && d.ID == j.ID && len(parts) > 1 { // or all but the first would pass for duplicates
 			d.ID = uuid.NewSHA1(uuid.Nil, fmt.Appendf(nil, "%s#%d", j.ID, i)).String()

@@ -48,7 +48,8 @@ func With(mw ...Middleware) RouteOption {
 // OrderBy handles messages with the same key one at a time, in queue order,
 // while [Concurrency] applies across keys. A requeued message holds its key
 // until it is through. One that is retried through the broker does not: later
-// messages overtake it. The key function must be quick and leave m unchanged.
+// messages overtake it, as they do one that is requeued from a batch or after [Ack].
+// The key function must be quick and leave m unchanged.
 func OrderBy(key func(m *Message) string) RouteOption {
 	return func(c *routeConfig) { c.key = key }
 }

@@ -36,6 +36,7 @@ type route struct {
 	// Set before it runs.
 	info     RouteInfo
 	chain    Handler
+	maxHold  time.Duration
 	log      *slog.Logger
 	stopping context.Context // ends when shutdown begins
 	life     context.Context // ends when shutdown is over
@@ -79,7 +80,7 @@ func (rt *route) wire(plan *topology.Plan, outer []Middleware) (errs []error) {
 		}
 	}
 	queue, known := plan.Queue(rt.id)
-	rt.info = RouteInfo{Queue: queue, Concurrency: rt.concurrency, Ordered: rt.key != nil}
+	rt.info = RouteInfo{Queue: queue, Concurrency: rt.concurrency, Prefetch: rt.prefetch, Ordered: rt.key != nil}
 	if b := rt.batch; b != nil {
 		rt.info.BatchSize = b.Size
 		check(b.Size > 0 && b.Wait > 0, "a batch needs a positive Size and Wait")
@@ -111,7 +112,7 @@ func (rt *route) wire(plan *topology.Plan, outer []Middleware) (errs []error) {
 			rt.chain = vet(mw(rt.chain))
 		}
 	}
-	rt.log = rt.router.log.With("queue", queue.Name)
+	rt.log, rt.maxHold = rt.router.log.With("queue", queue.Name), maxHold(queue)
 	rt.mu.Lock()
 	defer rt.mu.Unlock()
 	rt.status.Queue, rt.tuner = queue.Name, newTuner(rt.info, rt.prefetch)

@@ -51,7 +51,7 @@ func (rt *route) fail(j *job, r result, cutShort bool) (keyKept bool) {
 		f.Action = ActionRequeue
 	}
 	keeps := f.Action == ActionRequeue || f.Action == ActionDeadLetter && rt.info.Queue.DeadLetter == nil
-	keyKept = keeps && rt.key != nil && rt.batch == nil
+	keyKept = keeps && rt.key != nil && rt.batch == nil && !j.early.Load() // the backlog may be dropped
 
 	rt.mu.Lock()
 	defer rt.mu.Unlock()

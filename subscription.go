@@ -2,8 +2,13 @@ package warren
 
 import (
 	"context"
+	"math"
+	"slices"
+	"time"
 
 	"github.com/warren/warren/broker"
+	"github.com/warren/warren/internal/field"
+	"github.com/warren/warren/topology"
 )
 
 // maxHeldBytes bounds a self-tuned window that fills with far larger bodies than
@@ -22,9 +27,10 @@ type subscription struct {
 	noIntake context.CancelFunc
 
 	// Guarded by route.mu.
-	ending   bool
-	overfull bool
-	worn     []*job // to be sent round before the channel closes
+	ending    bool
+	spent     bool   // it holds too much, or has held it too long, and must start afresh
+	lastBegun uint64 // the latest unpacked delivery of which a part has begun
+	worn      []*job // to be sent round before the channel closes
 }
 
 // subscribe starts a consumer.
@@ -45,13 +51,37 @@ func (rt *route) subscribe(ctx context.Context) (*subscription, error) {
 	})
 	rt.setState(RouteConsuming, nil)
 	rt.tasks.Go(func() {
-		select {
-		case <-consumer.Done():
-			s.abandon()
-		case <-s.open.Done():
+		ticks := time.NewTicker(rt.maxHold / 8)
+		defer ticks.Stop()
+		for s.open.Err() == nil {
+			select {
+			case <-consumer.Done():
+				s.abandon()
+			case <-ticks.C:
+				rt.locked(func() { rt.backlog.each(s.checkAge) })
+			case <-s.open.Done():
+			}
 		}
 	})
 	return s, nil
+}
+
+// maxHold is how long a delivery may wait for a worker: well within the consumer
+// timeout, which would close the channel under the handlers that are running.
+func maxHold(q topology.QueueSpec) time.Duration {
+	timeout := 30 * time.Minute // RabbitMQ's default
+	if ms, ok := field.Int(q.Arguments["x-consumer-timeout"]); ok && ms > 0 {
+		timeout = time.Duration(min(ms, math.MaxInt32)) * time.Millisecond
+	}
+	return timeout * 2 / 3
+}
+
+// checkAge has s start afresh if j has waited too long. The caller holds the lock.
+func (s *subscription) checkAge(j *job) {
+	if !s.spent && time.Since(j.arrived) > s.route.maxHold {
+		s.spent = true
+		s.route.changed.Broadcast()
+	}
 }
 
 // receive queues a delivery for the workers.
@@ -75,7 +105,7 @@ func (s *subscription) receive(d *broker.Delivery) {
 		rt.work.Signal()
 	}
 	if rt.backlog.bytes > maxHeldBytes && rt.tuner.oversized() {
-		s.overfull = true
+		s.spent = true
 		rt.changed.Broadcast()
 	}
 }
@@ -88,16 +118,24 @@ func (s *subscription) serve(ctx context.Context) error {
 	// Closing the last consumer of an auto-delete queue would delete it, so
 	// that one holds what it has while paused.
 	holds := rt.info.Queue.AutoDelete
-	if !rt.await(ctx, func() bool { return lost() || !holds && (rt.paused || s.overfull) }) {
+	if !rt.await(ctx, func() bool { return lost() || !holds && (rt.paused || s.spent) }) {
 		return nil
 	}
 	s.stopIntake()
-	if !rt.await(ctx, func() bool { return lost() || rt.busy+rt.backlog.size+rt.backlog.settling == 0 }) {
+	if !rt.await(ctx, func() bool { return lost() || !s.inUse() && rt.backlog.size+rt.backlog.settling == 0 }) {
 		return nil
 	}
 	err := s.consumer.Err()
 	s.close()
 	return err
+}
+
+// inUse reports whether a worker has a delivery that it has not acknowledged.
+// The caller holds the lock.
+func (s *subscription) inUse() bool {
+	return slices.ContainsFunc(s.route.workers, func(w *worker) bool {
+		return slices.ContainsFunc(w.jobs, func(j *job) bool { return j.whole != nil || !j.early.Load() })
+	})
 }
 
 // stopIntake drops the jobs that have not begun. A partial batch and the rest
@@ -116,6 +154,9 @@ func (s *subscription) stopIntake() {
 		room = 0
 	}
 	for _, j := range rt.backlog.remove(func(j *job) bool {
+		if j.Tag < s.lastBegun && rt.backlog.keys != nil {
+			return false // a part that is owed its turn may be behind it
+		}
 		if room--; room >= 0 && j.whole != nil {
 			j.whole.begun = true
 		}
@@ -166,7 +207,7 @@ func (s *subscription) close() {
 }
 
 func (s *subscription) ackEarly(ctx context.Context, jobs []*job) error {
-	if jobs[0].early.Load() {
+	if !slices.ContainsFunc(jobs, func(j *job) bool { return !j.early.Load() }) {
 		return nil
 	}
 	if s.open.Err() != nil {
@@ -177,6 +218,7 @@ func (s *subscription) ackEarly(ctx context.Context, jobs []*job) error {
 		j.settle(broker.Ack)
 	}
 	err := s.consumer.Sync(ctx)
+	s.route.locked(s.route.changed.Broadcast)
 	if err != nil && ctx.Err() == nil {
 		return ErrDeliveryLost
 	}

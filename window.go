@@ -1,6 +1,10 @@
 package warren
 
-import "time"
+import (
+	"time"
+
+	"github.com/warren/warren/topology"
+)
 
 // The window is how many messages a route holds unacknowledged. Too small, and
 // workers wait on the network. Too large, and other instances starve, the
@@ -51,6 +55,11 @@ func newTuner(info RouteInfo, prefetch int) tuner {
 	// single active consumer's queue to a standby. An external one may be either.
 	if q := info.Queue; prefetch == 0 && (q.AutoDelete || q.SingleActiveConsumer || q.External) {
 		t.fixed = min(max(fixedWindow, 2*t.floor), 1<<16-1)
+	}
+	// A quorum queue puts what it takes back behind what it took back before, so
+	// order holds only if each subscription takes all that the last one left.
+	if prefetch == 0 && t.fixed == 0 && info.Ordered && info.Queue.Type == topology.Quorum {
+		t.fixed = min(max(fixedWindow, t.floor, 2*info.BatchSize), 1<<16-1)
 	}
 	return t
 }

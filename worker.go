@@ -93,7 +93,9 @@ func (w *worker) take() bool {
 	}
 	w.jobs, w.since = rt.backlog.pop(w.jobs, n), time.Now()
 	for _, j := range w.jobs {
-		j.Context = w.ctx
+		if j.Context = w.ctx; j.whole != nil {
+			j.sub.lastBegun = max(j.sub.lastBegun, j.Tag)
+		}
 	}
 	rt.busy++
 	rt.alone = w.jobs[0].suspect()

@@ -14,6 +14,11 @@ import (
 // ackDelay is the longest that a settlement waits for others to join it.
 const ackDelay = 2 * time.Millisecond
 
+// While a quorum queue has 32 of a channel's commands outstanding, the channel
+// keeps further settlements to itself, and forgets them if it closes. No call
+// waits for them, so after a burst a consumer gives them a lull to get through.
+const burstFrames, lull = 32, 500 * time.Millisecond
+
 // settler settles the deliveries of one channel, acknowledging a finished run
 // of them with one frame.
 type settler struct {
@@ -31,6 +36,8 @@ type settler struct {
 	withheld bool // nothing is sent while the window is being changed
 	timer    *time.Timer
 	armed    bool
+	burst    int       // frames sent since the last lull
+	sentAt   time.Time // of the last
 }
 
 type entry struct {
@@ -104,6 +111,7 @@ func (t *settler) flush(all bool) {
 	}
 	if lastAck != 0 {
 		_ = t.ch.Ack(lastAck, true)
+		t.noteSent()
 	}
 	t.open, t.finished = t.open[front:], t.finished-front
 	if all && t.finished > 0 {
@@ -115,7 +123,18 @@ func (t *settler) flush(all bool) {
 	}
 }
 
+func (t *settler) noteSent() {
+	now := time.Now()
+	if now.Sub(t.sentAt) > lull {
+		t.burst = 0
+	}
+	t.burst, t.sentAt = t.burst+1, now
+}
+
 func (t *settler) send(e entry) {
+	if e.how != 0 {
+		t.noteSent()
+	}
 	switch e.how {
 	case Ack:
 		_ = t.ch.Ack(e.tag, false)
