@@ -45,11 +45,16 @@ func readTLS(ssl key, enabled bool) *tls.Config {
 	})
 
 	validate, verifyName := ssl.at("validate-server-certificate"), or(ssl.at("verify-hostname").flag(), true)
-	switch validated := or(validate.flag(), true); {
-	case !validated && c.RootCAs == nil && c.Certificates == nil: // with a store, Spring validates regardless
+	switch {
+	case or(validate.flag(), true):
+	case c.RootCAs != nil:
+		validate.ignore("the broker's certificate is checked against the trust-store")
+	default:
 		validate.warn("the broker's certificate is not checked, so anyone on the network can pose as the broker")
 		c.InsecureSkipVerify = true
-	case !verifyName:
+		return c
+	}
+	if !verifyName {
 		c.InsecureSkipVerify, c.VerifyConnection = true, verifyChain(c.RootCAs)
 	}
 	return c
