@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/broker"
+	"github.com/warren/warren/spring"
 	"github.com/warren/warren/topology"
 )
 
@@ -65,6 +67,11 @@ func cases(l *lab) (all []comparison) {
 			turn("Warren", l.latency, warrenClient{}, one),
 			turn("Watermill tuned", l.latency, tuned, one),
 			turn("plain", l.latency, plainClient{acks: true}, one))
+
+		packing := warrenClient{publishing: []broker.PublishMiddleware{spring.Pack(spring.Packing{})}, options: []warren.RouteOption{warren.Unpack(spring.Split)}}
+		add(fmt.Sprintf("packed/%s", kind),
+			turn("Warren, packed", l.through, packing, workload{kind: kind, size: 256, messages: 500_000, batch: 1000}),
+			turn("Watermill tuned", l.through, tuned, workload{kind: kind, size: 256, messages: 40_000, workers: 64}))
 
 		w := workload{kind: kind, size: 256, messages: 100_000}
 		add(fmt.Sprintf("failures/%s", kind),
