@@ -7,9 +7,6 @@ import (
 	"github.com/warren/warren/broker"
 )
 
-// clockSlack is how early a delayed message may seem, as RabbitMQ counts in milliseconds.
-const clockSlack = 25 * time.Millisecond
-
 // RepeatNextDelivery loses the next acknowledgement on queue, as a crash or a
 // broken connection would. That message is delivered again, marked Redelivered.
 // Each call loses one more.
@@ -53,10 +50,8 @@ type consumer struct {
 }
 
 func (c *consumer) arrive(d *broker.Delivery) {
+	c.b.delayed.collect(c.queue, &d.Message)
 	c.held[d.Tag] = c.b.record(shelf{delivered, c.queue}, &d.Message)
-	if !d.Redelivered {
-		c.b.forgetDelayed(identity{c.queue, d.ID, d.Attempt}, func(due time.Time) bool { return time.Until(due) < clockSlack })
-	}
 }
 
 func (c *consumer) Settle(tag uint64, how broker.Settlement) {

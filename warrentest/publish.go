@@ -3,11 +3,8 @@ package warrentest
 import (
 	"context"
 	"errors"
-	"slices"
-	"time"
 
 	"github.com/warren/warren/broker"
-	"github.com/warren/warren/internal/field"
 )
 
 // Publish implements [broker.Publisher]. It is for the service: it does not wait,
@@ -27,10 +24,9 @@ func (b *Broker) FailNextPublish(err error) {
 // outgoing is a message on its way out.
 type outgoing struct {
 	message *broker.Message
-	shelf   *shelf    // where it is recorded, if anywhere
-	due     time.Time // if it is delayed
-	failure error     // what the publisher is told, whatever the broker says
-	sent    bool
+	sent    *broker.Message // nil if it is not
+	shelf   *shelf          // where it is recorded, if anywhere
+	failure error           // what the publisher is told, even if the broker takes it
 }
 
 func (b *Broker) publish(ctx context.Context, msgs ...*broker.Message) error {
@@ -39,8 +35,8 @@ func (b *Broker) publish(ctx context.Context, msgs ...*broker.Message) error {
 	b.update(func() {
 		b.publishing++
 		for i, m := range msgs {
-			if out[i] = b.depart(m, ctx.Value(fromTest{}) == nil); out[i].sent {
-				sent = append(sent, out[i].message)
+			if out[i] = b.depart(m, ctx.Value(fromTest{}) == nil); out[i].sent != nil {
+				sent = append(sent, out[i].sent)
 			}
 		}
 	})
@@ -50,7 +46,7 @@ func (b *Broker) publish(ctx context.Context, msgs ...*broker.Message) error {
 	b.update(func() {
 		b.publishing--
 		for i, o := range out {
-			if o.sent {
+			if o.sent != nil {
 				b.land(&o, errs[0])
 				errs = errs[1:]
 			}
@@ -72,17 +68,18 @@ func (b *Broker) depart(original *broker.Message, byService bool) outgoing {
 	if err != nil {
 		return outgoing{failure: err}
 	}
-	o := outgoing{message: &m, sent: true}
+	o := outgoing{message: &m, sent: &m}
 	if byService {
 		o.shelf = b.shelfFor(&m)
 	}
 	if o.shelf != nil && o.shelf.kind == published && len(b.failures) > 0 {
 		o.failure, b.failures = b.failures[0], b.failures[1:]
-		o.sent = o.failure == nil || errors.Is(o.failure, broker.ErrOutcomeUnknown)
 	}
-	if o.sent && m.Delay > 0 {
-		o.due = time.Now().Add(m.Delay)
-		b.delayed[expected(&m)] = append(b.delayed[expected(&m)], o.due)
+	switch {
+	case o.failure != nil && !errors.Is(o.failure, broker.ErrOutcomeUnknown):
+		o.sent = nil
+	case m.Delay > 0:
+		o.sent = b.delayed.expect(m)
 	}
 	return o
 }
@@ -93,34 +90,9 @@ func (b *Broker) land(o *outgoing, err error) {
 	case err != nil:
 		o.failure = err
 		if o.message.Delay > 0 {
-			b.forgetDelayed(expected(o.message), o.due.Equal)
+			b.delayed.collect(o.sent.RoutingKey, o.sent)
 		}
 	case o.shelf != nil:
 		b.record(*o.shelf, o.message)
-	}
-}
-
-// identity tells a delivery from others, its own retries included.
-type identity struct {
-	queue, id string
-	attempt   int
-}
-
-// expected returns the delivery that m becomes if it is addressed to a queue.
-func expected(m *broker.Message) identity {
-	attempt, isCopy := field.Int(m.Headers[broker.HeaderAttempt])
-	if !isCopy || m.Headers[broker.HeaderOriginalQueue] != m.RoutingKey {
-		attempt = 1
-	}
-	return identity{m.RoutingKey, m.ID, int(attempt)}
-}
-
-// forgetDelayed stops expecting one delayed message. The caller holds the lock.
-func (b *Broker) forgetDelayed(id identity, which func(due time.Time) bool) {
-	if i := slices.IndexFunc(b.delayed[id], which); i >= 0 {
-		b.delayed[id] = slices.Delete(b.delayed[id], i, i+1)
-	}
-	if len(b.delayed[id]) == 0 {
-		delete(b.delayed, id)
 	}
 }

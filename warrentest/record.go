@@ -64,9 +64,8 @@ func (b *Broker) Queued(queue string) []*broker.Message {
 		b.must(err)
 		if d == nil {
 			return queued
-		} else if d.Type != probeType {
-			queued = append(queued, &d.Message)
 		}
+		queued = append(queued, &d.Message)
 	}
 }
 
@@ -110,15 +109,23 @@ func (b *Broker) shelfFor(m *broker.Message) *shelf {
 	case !isCopy || m.Headers[broker.HeaderAttempt] == nil:
 		return &shelf{kind: published}
 	}
-	next := expected(m)
+	// Neither attempt is held if the handler has called Ack, or has a part of a delivery.
+	attempt, _ := field.Int(m.Headers[broker.HeaderAttempt])
+	if attempt == 1 || !b.holds(queue, m.ID, attempt-1) && b.holds(queue, m.ID, attempt) {
+		return nil
+	}
+	return &shelf{retried, queue}
+}
+
+func (b *Broker) holds(queue, id string, attempt int64) bool {
 	for c := range b.consumers {
-		for _, held := range c.held {
-			if next == (identity{held.Queue, held.ID, held.Attempt}) {
-				return nil
+		for _, m := range c.held {
+			if m.Queue == queue && m.ID == id && int64(m.Attempt) == attempt {
+				return true
 			}
 		}
 	}
-	return &shelf{retried, queue}
+	return false
 }
 
 func clone(m *broker.Message) *broker.Message {

@@ -10,9 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/warren/warren"
 	"github.com/warren/warren/broker"
-	"github.com/warren/warren/internal/field"
 	"github.com/warren/warren/topology"
 )
 
@@ -23,6 +21,9 @@ const (
 	// deadLetterTime is allowed for RabbitMQ to move a message from one queue to
 	// another, during which no client can see it.
 	deadLetterTime = 500 * time.Millisecond
+
+	// maxPause is the most real time between two looks.
+	maxPause = 50 * time.Millisecond
 
 	// maxExtensions ends a wait inside synctest on a message that is retried for ever.
 	maxExtensions = 1000
@@ -42,13 +43,11 @@ func (b *Broker) Wait() {
 		if left == nil {
 			return
 		}
-		if left.due.After(last) {
-			last = left.due
-		}
+		last = later(last, left.due)
 		switch now := time.Now(); {
 		case !b.bubbled && left.due.After(now.Add(b.Timeout)):
-			b.t.Fatalf("warrentest: %s for another %v; run the test inside synctest, or raise Timeout",
-				left.what, left.due.Sub(now).Round(time.Second))
+			b.t.Fatalf("warrentest: a message is not due for %v; run the test on a fake clock, or raise Timeout",
+				left.due.Sub(now).Round(time.Second))
 		case now.Before(deadline):
 		case b.bubbled && last.Add(b.Timeout).After(now) && extensions < maxExtensions:
 			deadline, extensions = last.Add(b.Timeout), extensions+1
@@ -60,7 +59,9 @@ func (b *Broker) Wait() {
 		case <-changed:
 			pause = time.Millisecond
 		case <-time.After(min(pause, time.Until(deadline))):
-			pause += pause / 4
+			if pause *= 2; !b.bubbled {
+				pause = min(pause, maxPause)
+			}
 		}
 	}
 }
@@ -68,7 +69,7 @@ func (b *Broker) Wait() {
 // work is something that is not settled.
 type work struct {
 	what string
-	due  time.Time // if it is only waiting for a time
+	due  time.Time // when the last message that is waiting is due, if any
 }
 
 // look returns work that is left, or nil if there is none, and a channel that is
@@ -98,86 +99,6 @@ func (b *Broker) look() (left *work, changed <-chan struct{}) {
 		}
 	}
 	return left, v.changed
-}
-
-// view is what the client side knows at one moment.
-type view struct {
-	left      *work
-	changed   <-chan struct{}
-	consumers []*consumer
-	consumed  map[string]bool          // queues
-	waiting   map[string]time.Duration // queues that pass messages on after this TTL
-}
-
-func (b *Broker) view() view {
-	v := view{consumed: map[string]bool{}, waiting: map[string]time.Duration{}}
-	var routers []*warren.Router
-	b.locked(func() { routers, v.changed = b.routers, b.changed })
-	note := func(due time.Time, format string, args ...any) {
-		if v.left == nil || due.After(v.left.due) {
-			v.left = &work{fmt.Sprintf(format, args...), due}
-		}
-	}
-	// A route knows of a handler that has called Ack, and of a queue it is about to consume again.
-	for _, r := range routers {
-		for _, route := range r.Health().Routes {
-			if route.State != warren.RoutePaused && route.State != warren.RouteStopped {
-				v.consumed[route.Queue] = true
-			}
-			if route.Stuck > 0 {
-				note(time.Time{}, "queue %q cannot send a retry or dead letter: %s", route.Queue, route.LastError)
-			} else if route.InFlight > 0 {
-				note(time.Time{}, "queue %q has %d messages being handled or given back", route.Queue, route.InFlight)
-			}
-		}
-	}
-
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	v.consumers = slices.Collect(maps.Keys(b.consumers))
-	for _, c := range v.consumers {
-		if v.consumed[c.queue] = true; len(c.held) > 0 {
-			note(time.Time{}, "queue %q has %d unsettled deliveries", c.queue, len(c.held))
-		}
-	}
-	if b.publishing > 0 {
-		note(time.Time{}, "a publish has not been confirmed")
-	}
-	if b.remote && time.Since(b.rejectedAt) < deadLetterTime {
-		note(time.Time{}, "a rejected message is being dead-lettered")
-	}
-	for name, q := range b.queues {
-		if ttl, ok := field.Int(q.Arguments["x-message-ttl"]); ok && b.leadsToWork(q, v.consumed) {
-			v.waiting[name] = time.Duration(ttl) * time.Millisecond
-		}
-	}
-	if v.left != nil {
-		return v
-	}
-	for id, dues := range b.delayed {
-		if v.consumed[id.queue] {
-			note(slices.MaxFunc(dues, time.Time.Compare), "attempt %d of message %q is delayed on its way to queue %q", id.attempt, id.id, id.queue)
-		}
-	}
-	return v
-}
-
-// leadsToWork reports whether what expires in q, which nobody consumes, may
-// reach a queue that is consumed. The caller holds the lock.
-func (b *Broker) leadsToWork(q topology.QueueSpec, consumed map[string]bool) bool {
-	if q.Role == topology.RoleDelay || consumed[q.Name] {
-		return false
-	}
-	for range len(b.queues) { // a longer chain is a cycle
-		if q.DeadLetter == nil || q.Arguments["x-message-ttl"] == nil {
-			break
-		}
-		if next := q.DeadLetter.Queue; next == "" || consumed[next] {
-			return true
-		}
-		q = b.queues[q.DeadLetter.Queue]
-	}
-	return false
 }
 
 // inQueues finds a message that the broker has yet to deliver.

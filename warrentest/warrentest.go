@@ -1,10 +1,9 @@
 // Package warrentest tests services that are built on Warren.
 //
-// A [Broker] runs a whole service: [Broker.Start] starts its router,
-// [Broker.Send] publishes and waits until all is settled, and methods such as
-// [Broker.DeadLettered] show what happened. [New] needs nothing installed, and
-// inside [testing/synctest] its retries and delays take no real time. [Dial] runs
-// the same test on RabbitMQ. [Handle] runs one handler by itself.
+// [Run] gives a test a [Broker]: in memory, where retries and delays take no real
+// time, or on RabbitMQ. [Broker.Start] starts the service's router, [Broker.Send]
+// publishes and waits until all is settled, and methods such as
+// [Broker.DeadLettered] show what happened. [Handle] runs one handler by itself.
 package warrentest
 
 import (
@@ -42,7 +41,7 @@ type Broker struct {
 	queues     map[string]topology.QueueSpec
 	consumers  map[*consumer]bool
 	publishing int
-	delayed    map[identity][]time.Time // when each is due
+	delayed    delayed
 	probes     map[string]chan struct{} // told of each arrival, by id
 	rejectedAt time.Time
 	failures   []error        // for the next publishes
@@ -55,7 +54,23 @@ type connection interface {
 	Close() error
 }
 
-// New returns a broker in memory.
+// Memory is the url that has [Run] use a broker in memory. It is empty, so an
+// unset variable means the same.
+const Memory = ""
+
+// Run calls test with a broker. If url is [Memory], it is that of [New] and test
+// runs inside [synctest.Test], on a fake clock. Otherwise it is that of [Dial].
+func Run(t *testing.T, url string, test func(*testing.T, *Broker), opts ...broker.Option) {
+	t.Helper()
+	if url == Memory {
+		synctest.Test(t, func(t *testing.T) { test(t, New(t, opts...)) })
+	} else {
+		test(t, Dial(t, url, opts...))
+	}
+}
+
+// New returns a broker in memory. Outside synctest it keeps real time, which
+// suits a test that also uses a database or the network.
 func New(t testing.TB, opts ...broker.Option) *Broker {
 	b := newBroker(t, opts)
 	b.open(memory.New(b.config))
@@ -68,7 +83,7 @@ func Dial(t testing.TB, url string, opts ...broker.Option) *Broker {
 	t.Helper()
 	b := newBroker(t, opts)
 	if b.remote = true; b.bubbled {
-		t.Fatal("warrentest: RabbitMQ keeps real time, so Dial cannot be used inside synctest")
+		t.Fatalf("warrentest: RabbitMQ keeps real time, so Dial cannot be used inside synctest")
 	}
 	conn, err := broker.Dial(t.Context(), url, b.config)
 	b.must(err)
@@ -80,7 +95,7 @@ func newBroker(t testing.TB, opts []broker.Option) *Broker {
 	b := &Broker{
 		Timeout: time.Minute, t: t, bubbled: inBubble(), changed: make(chan struct{}),
 		queues: map[string]topology.QueueSpec{}, consumers: map[*consumer]bool{},
-		delayed: map[identity][]time.Time{}, probes: map[string]chan struct{}{},
+		delayed: delayed{}, probes: map[string]chan struct{}{},
 		repeats: map[string]int{}, records: map[shelf][]*broker.Message{},
 	}
 	b.config, b.publisher = broker.Apply(broker.PublisherFunc(b.publish), opts...)
