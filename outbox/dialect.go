@@ -1,0 +1,152 @@
+package outbox
+
+import (
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"strings"
+)
+
+// Dialect is a kind of database.
+type Dialect string
+
+// The dialects.
+const (
+	PostgreSQL Dialect = "postgresql"
+	MySQL      Dialect = "mysql" // and MariaDB
+	SQLite     Dialect = "sqlite"
+)
+
+// dialect is all that differs between databases.
+//
+// An outbox goes from empty to a million rows and back faster than statistics
+// follow, so no plan is left to them: queries name their index where they can.
+type dialect struct {
+	// words replace the marks in a query. Times are the database's, in UTC.
+	//
+	//	{now}          the time
+	//	{later}        the time plus an argument, in microseconds
+	//	{by NAME}      after the outbox table: read it through this index
+	//	{inbox by time}
+	//	{delete NAME}  the start of a DELETE that finds its rows by primary key
+	//	{insert} and {if new} enclose an INSERT that skips a row that exists
+	//	{key} and {unsent}  the column and the condition of the index by key
+	//	{first of k.name}   the condition and order that read one key's rows through it
+	words []string
+
+	micros   string // formats a time as microseconds since 1970
+	hasTable string // counts the tables that its argument names
+	numbered bool   // arguments are $1, $2 and not ?
+
+	// lines is the query for the first want[key] unsent rows of each key.
+	lines func(want map[string]int) (query string, args []any)
+
+	plan        string // begins a transaction that reads
+	lockSchema  string // makes migrations take turns, in a transaction; without it each statement stands alone
+	busyTimeout string // reads how long a writer waits for another, if that can be zero
+	arrays      bool   // a list of ids can be one value
+}
+
+var dialects = map[Dialect]*dialect{
+	PostgreSQL: {
+		words: []string{
+			"{now}", "statement_timestamp()",
+			"{later}", "(statement_timestamp() + ?::bigint * interval '1 microsecond')",
+			"{by id}", "", "{by time}", "", "{by key}", "", "{by failed}", "", "{inbox by time}", "",
+			"{delete outbox}", "DELETE FROM {outbox}", "{delete inbox}", "DELETE FROM {inbox}",
+			"{insert}", "INSERT", "{if new}", "ON CONFLICT DO NOTHING",
+			"{key}", "ordering_key", "{unsent}", "status <> 'sent' AND ordering_key IS NOT NULL",
+			// With = in place of BETWEEN, the primary key would give the order too,
+			// and be chosen for a key that has most of the rows.
+			"{first of k.name}", "ordering_key BETWEEN k.name AND k.name ORDER BY ordering_key, id",
+		},
+		micros:   "(extract(epoch FROM %s) * 1000000)::bigint",
+		hasTable: "SELECT count(*) FROM pg_class WHERE relname = ?::text AND pg_table_is_visible(oid)",
+		numbered: true,
+		arrays:   true,
+		lines: func(want map[string]int) (string, []any) {
+			limits, _ := json.Marshal(want) // text and numbers
+			return `SELECT k.name, line.id, line.status FROM json_each_text(?::text::json) k (name, n), LATERAL (
+				SELECT id, status FROM {outbox} WHERE {unsent} AND {first of k.name} LIMIT k.n::integer) line`, []any{string(limits)}
+		},
+		// There are no index hints, and a plan made for a small table is cached.
+		plan: `SELECT set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
+			set_config('enable_sort', 'off', true), set_config('jit', 'off', true)`,
+		lockSchema: "SELECT pg_advisory_xact_lock(hashtext('{schema}'))",
+	},
+	MySQL: {
+		// A write that scanned would also wait for every uncommitted row it met.
+		words: []string{
+			"{now}", "UTC_TIMESTAMP(6)",
+			"{later}", "(UTC_TIMESTAMP(6) + INTERVAL ? MICROSECOND)",
+			"{by id}", "FORCE INDEX (PRIMARY)", "{by time}", "FORCE INDEX ({outbox}_by_time)",
+			"{by key}", "FORCE INDEX ({outbox}_by_key)", "{by failed}", "FORCE INDEX ({outbox}_by_failed)",
+			"{inbox by time}", "FORCE INDEX ({inbox}_by_time)",
+			"{delete outbox}", "DELETE {outbox} FROM {outbox} FORCE INDEX (PRIMARY)",
+			"{delete inbox}", "DELETE {inbox} FROM {inbox} FORCE INDEX (PRIMARY)",
+			"{insert}", "INSERT IGNORE", "{if new}", "",
+			"{key}", "unsent_key", "{unsent}", "unsent_key IS NOT NULL",
+			"{first of k.name}", "unsent_key = k.name ORDER BY id",
+		},
+		micros:   "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', %s)",
+		hasTable: "SELECT count(*) FROM information_schema.tables WHERE table_schema = DATABASE() AND table_name = ?",
+		lines:    unionOfLines,
+	},
+	SQLite: {
+		words: []string{
+			"{now}", "strftime('%Y-%m-%d %H:%M:%f', 'now')",
+			// The clock is in whole milliseconds, so a wait is rounded up past the next.
+			"{later}", "strftime('%Y-%m-%d %H:%M:%f', 'now', (SELECT printf('%.3f seconds', (n + (n > 0) * 1500) / 1e6) FROM (SELECT ? AS n)))",
+			"{by id}", "NOT INDEXED", "{by time}", "INDEXED BY {outbox}_by_time",
+			"{by key}", "INDEXED BY {outbox}_by_key", "{by failed}", "INDEXED BY {outbox}_by_failed",
+			"{inbox by time}", "INDEXED BY {inbox}_by_time",
+			"{delete outbox}", "DELETE FROM {outbox} NOT INDEXED", "{delete inbox}", "DELETE FROM {inbox}",
+			"{insert}", "INSERT", "{if new}", "ON CONFLICT DO NOTHING",
+			"{key}", "ordering_key", "{unsent}", "status <> 'sent' AND ordering_key IS NOT NULL",
+			"{first of k.name}", "ordering_key = k.name ORDER BY id",
+		},
+		micros:      "CAST(round((julianday(%s) - 2440587.5) * 86400000) AS integer) * 1000",
+		hasTable:    "SELECT count(*) FROM sqlite_master WHERE type = 'table' AND name = ?",
+		lines:       unionOfLines,
+		busyTimeout: "PRAGMA busy_timeout",
+	},
+}
+
+func unionOfLines(want map[string]int) (string, []any) {
+	var parts []string
+	var args []any
+	for key, n := range want {
+		parts = append(parts, fmt.Sprintf(
+			"SELECT * FROM (SELECT ordering_key, id, status FROM {outbox} {by key} WHERE {unsent} AND {key} = ? ORDER BY id LIMIT %d) line", n))
+		args = append(args, key)
+	}
+	return strings.Join(parts, " UNION ALL "), args
+}
+
+// among is the condition that a row has one of ids. They are part of the text,
+// so the statement is planned for the table as it is now.
+func (d *dialect) among(ids []int64) string {
+	if d.arrays {
+		return "id = ANY('{" + list(ids) + "}')"
+	}
+	return "id IN (" + list(ids) + ")"
+}
+
+// amongArgument is among for a statement that drivers prepare and cache.
+func (d *dialect) amongArgument(ids []int64) (string, []any) {
+	if d.arrays {
+		return "id = ANY(?::text::bigint[])", []any{"{" + list(ids) + "}"}
+	}
+	return d.among(ids), nil
+}
+
+func list(ids []int64) string {
+	var out []byte
+	for i, id := range ids {
+		if i > 0 {
+			out = append(out, ',')
+		}
+		out = strconv.AppendInt(out, id, 10)
+	}
+	return string(out)
+}
