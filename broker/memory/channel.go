@@ -62,6 +62,7 @@ func (c *channel) Settle(tag uint64, how broker.Settlement) {
 		case broker.Requeue:
 			c.q.takeBack(h.entry, true)
 		case broker.Reject:
+			h.fail(c.q)
 			c.q.deadLetter(h.message, rejected)
 		default:
 			return
@@ -78,6 +79,7 @@ func (c *channel) Sync(ctx context.Context) error { return c.do(ctx, func() {}) 
 func (c *channel) giveBack() {
 	if !c.q.stopped {
 		for _, tag := range slices.Sorted(maps.Keys(c.held)) {
+			c.held[tag].fail(c.q)
 			c.q.takeBack(c.held[tag].entry, false)
 		}
 		c.q.use()

@@ -30,8 +30,7 @@ func (q *queue) deadLetter(m *message, reason string) {
 	dead := m.died(q.spec.Name, reason)
 	dead.Exchange = *q.rules.deadLetterExchange
 	if key := q.rules.deadLetterKey; key != nil {
-		dead.RoutingKey, dead.cc, dead.bcc = *key, nil, nil
-		delete(dead.Headers, "CC")
+		dead.RoutingKey, dead.cc, dead.bcc = *key, nil, nil // the CC header stays, and routes no more
 	}
 	if q.rules.atLeastOnce {
 		q.b.entrust(&q.deadLetters, dead)

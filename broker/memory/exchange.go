@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/warren/warren/internal/field"
 	"github.com/warren/warren/internal/topic"
@@ -119,10 +120,9 @@ func headersMatch(arguments, headers map[string]any) bool {
 		if name == "x-match" || strings.HasPrefix(name, "x-") && !withX {
 			continue
 		}
-		// A list or table counts as absent, and a nil argument asks only for presence.
-		have, present := headers[name]
-		present = present && !is[[]any](have) && !is[map[string]any](have)
-		if matched := present && (want == nil || bare(want) == bare(have)); matched == anyWillDo {
+		have, present := headers[name] // a nil argument asks only for presence
+		matched := present && (want == nil || reflect.DeepEqual(bare(want, time.Time.Unix), bare(have, time.Time.UnixMilli)))
+		if matched == anyWillDo {
 			return matched
 		}
 	}
@@ -130,9 +130,12 @@ func headersMatch(arguments, headers map[string]any) bool {
 }
 
 // bare strips a value of what a headers exchange overlooks: the width of a
-// number, and whether bytes are text.
-func bare(v any) any {
+// number, and whether bytes are text. RabbitMQ reads a time as a number, in one
+// unit on a binding and another on a message, so equal times do not match.
+func bare(v any, number func(time.Time) int64) any {
 	switch v := v.(type) {
+	case time.Time:
+		return number(v)
 	case []byte:
 		return string(v)
 	case float32:

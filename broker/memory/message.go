@@ -1,6 +1,7 @@
 package memory
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -14,6 +15,11 @@ type message struct {
 	broker.Message
 	cc, bcc []string // further routing keys
 	deaths  []death  // latest first
+
+	// failures is how often a quorum queue has had it rejected, or has lost the
+	// channel that held it. The next quorum queue shows that count on its first
+	// delivery, and does not hold it against its delivery limit.
+	failures int
 }
 
 // store returns a prepared message as it would come off the wire.
@@ -74,13 +80,27 @@ type entry struct {
 	returns  int
 }
 
+// fail counts a failure, on a copy of the message.
+func (e *entry) fail(q *queue) {
+	if q.rules.quorum {
+		m := *e.message
+		m.failures++
+		e.message = &m
+	}
+}
+
 // delivery returns e for a consumer, which may change all of it.
 func (e *entry) delivery(q *queue, tag uint64) *broker.Delivery {
 	d := &broker.Delivery{Message: e.Message, Tag: tag}
-	d.Headers, d.Body, d.Redelivered = cloneTable(e.Headers), slices.Clone(e.Body), e.returns > 0
-	d.Arrive(q.spec.Name)
-	if q.rules.quorum {
-		d.Returns = e.returns
+	count := cmp.Or(e.returns, e.failures)
+	counted := q.rules.quorum && count > 0
+	d.Body, d.Redelivered = slices.Clone(e.Body), counted || e.returns > 0
+	if e.Headers != nil || counted {
+		d.Headers = field.Clone(e.Headers).(map[string]any)
 	}
+	if counted {
+		d.Headers["x-delivery-count"] = int64(count)
+	}
+	d.Arrive(q.spec.Name)
 	return d
 }
