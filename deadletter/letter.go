@@ -1,0 +1,168 @@
+package deadletter
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"strings"
+	"time"
+
+	"github.com/warren/warren/broker"
+	"github.com/warren/warren/internal/field"
+	"github.com/warren/warren/internal/msgjson"
+	"github.com/warren/warren/topology"
+)
+
+// HeaderRequeueCount is how often the requeue command has sent a message back.
+// It is an int32, the only width that the Spring starter reads.
+const HeaderRequeueCount = "x-requeue-count"
+
+const refPrefix = "ref:"
+
+// Letter is a dead letter, and what its headers say of its failure. A field that
+// they say nothing of is zero.
+type Letter struct {
+	broker.Message // as it lies in the dead-letter queue
+
+	Origin   Origin
+	Cause    string    // the error, or else the broker's reason; never empty
+	Stack    string    // the chain of errors, or a stack trace
+	FailedAt time.Time // or else when it was published
+	Attempts int
+	Requeues int // see HeaderRequeueCount
+
+	tag uint64
+}
+
+// Origin is the queue that a letter failed in, and how it was addressed.
+type Origin struct {
+	Queue      string `json:"queue"`
+	Exchange   string `json:"exchange"`
+	RoutingKey string `json:"routingKey"`
+}
+
+// Ref returns a name for the letter that is made from its content, for picking
+// out one whose id is missing or shared. [Filter.IDs] accepts it.
+func (l *Letter) Ref() string {
+	m := l.Message
+	m.Attempt, m.Redelivered = 0, false
+	encoded, err := msgjson.Marshal(&m)
+	if err != nil { // a header that no client could send again
+		encoded = append([]byte(m.ID), m.Body...)
+	}
+	sum := sha256.Sum256(encoded)
+	return refPrefix + hex.EncodeToString(sum[:8])
+}
+
+// TraceID returns the id in the letter's W3C traceparent header, or "".
+func (l *Letter) TraceID() string {
+	if parts := strings.Split(textOf(l.Headers["traceparent"]), "-"); len(parts) >= 4 {
+		return parts[1]
+	}
+	return ""
+}
+
+// newLetter reads the two records that a letter may have: the headers that a
+// consumer wrote, and the broker's x-death. Either may be left over from earlier
+// in the message's life.
+func newLetter(d *broker.Delivery) *Letter {
+	h := d.Headers
+	l := &Letter{Message: d.Message, tag: d.Tag, Requeues: count(h[HeaderRequeueCount])}
+	l.Origin = Origin{textOf(h[broker.HeaderOriginalQueue]), textOf(h[broker.HeaderOriginalExchange]), textOf(h[broker.HeaderOriginalRoutingKey])}
+	l.Stack, l.FailedAt = textOf(h[broker.HeaderStackTrace]), failureTime(textOf(h[broker.HeaderFailedAt]))
+	l.Attempts = count(h[broker.HeaderFailedAttempts])
+	outer, root := textOf(h[broker.HeaderException]), textOf(h[broker.HeaderRootCause])
+	if l.Cause = cmp.Or(outer, root); l.Attempts == 0 {
+		l.Cause = cmp.Or(root, outer) // Spring's outer exception only says that a listener threw
+	}
+
+	sentHere := (l.Cause != "" || l.Attempts > 0) && cmp.Or(textOf(h[broker.HeaderDeadLetterQueue]), d.Queue) == d.Queue
+	if death := lastDeath(h, d.Queue); death != nil {
+		at, _ := death["time"].(time.Time)
+		if !sentHere || !l.FailedAt.IsZero() && at.After(l.FailedAt) {
+			l.readDeath(death, at)
+		}
+	}
+	if l.Origin.Queue == d.Queue {
+		l.Origin = Origin{}
+	}
+	if l.FailedAt.IsZero() {
+		l.FailedAt = d.Timestamp
+	}
+	if year := l.FailedAt.Year(); year < 1971 || year > 9998 { // a publisher's milliseconds, say, taken for seconds
+		l.FailedAt = time.Time{}
+	}
+	l.Cause = cmp.Or(l.Cause, "no cause was recorded")
+	return l
+}
+
+var reasons = map[string]string{
+	"expired":        "expired: it waited in the queue for longer than its TTL",
+	"rejected":       "rejected: a consumer refused it without recording why",
+	"maxlen":         "maxlen: the queue was full",
+	"delivery_limit": "delivery_limit: it was delivered too often without being settled; it may crash its consumer",
+}
+
+func (l *Letter) readDeath(death map[string]any, at time.Time) {
+	reason := textOf(death["reason"])
+	l.Cause, l.Stack, l.FailedAt, l.Attempts = cmp.Or(reasons[reason], reason), "", at, 0
+	if queue := textOf(death["queue"]); queue == l.Origin.Queue { // a retry, which knows its first address
+		l.Attempts = count(l.Headers[broker.HeaderAttempt])
+	} else {
+		l.Origin = Origin{Queue: queue, Exchange: textOf(death["exchange"])}
+		if keys, _ := death["routing-keys"].([]any); len(keys) > 0 {
+			l.Origin.RoutingKey = textOf(keys[0])
+		}
+	}
+}
+
+// lastDeath returns the entry of x-death that brought a letter to dlq, if any.
+func lastDeath(h map[string]any, dlq string) (last map[string]any) {
+	deaths, _ := h["x-death"].([]any)
+	for _, entry := range deaths {
+		death, _ := entry.(map[string]any)
+		queue := textOf(death["queue"])
+		switch {
+		case queue == "" || queue == dlq || topology.IsDelayName(queue):
+		case queue == textOf(h["x-last-death-queue"]) && textOf(death["reason"]) == textOf(h["x-last-death-reason"]):
+			return death
+		case last == nil: // the latest comes first
+			last = death
+		}
+	}
+	return last
+}
+
+// zones holds the offsets, in hours, of the abbreviations that mean one thing.
+var zones = map[string]int{
+	"WET": 0, "WEST": 1, "BST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "MSK": 3, "SAST": 2, "BRT": -3,
+	"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7,
+	"HKT": 8, "SGT": 8, "AWST": 8, "JST": 9, "KST": 9, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13,
+}
+
+// failureTime reads a time as Java prints it. It is zero if the zone could be any
+// of several, and is not this machine's.
+func failureTime(text string) time.Time {
+	t, err := time.Parse("Mon Jan 02 15:04:05 MST 2006", text)
+	if err != nil || t.Location() == time.UTC || t.Location() == time.Local {
+		return t
+	}
+	name, _ := t.Zone()
+	if hours, known := zones[name]; known || name == "GMT" {
+		return t.UTC().Add(-time.Duration(hours) * time.Hour)
+	}
+	return time.Time{}
+}
+
+func textOf(v any) string {
+	if b, ok := v.([]byte); ok {
+		return string(b)
+	}
+	s, _ := v.(string)
+	return s
+}
+
+func count(v any) int {
+	n, _ := field.Int(v)
+	return int(min(max(n, 0), 1<<30))
+}

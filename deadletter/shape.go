@@ -1,0 +1,92 @@
+package deadletter
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/warren/warren/internal/field"
+	"github.com/warren/warren/topology"
+)
+
+const (
+	argType  = "x-queue-type"
+	argLimit = "x-delivery-limit"
+
+	generatedLimit = 1_000_000_000 // that of the dead-letter queues Warren declares
+	harmlessLimit  = 1_000_000
+)
+
+// shape is what matters about a queue to someone who looks into it.
+type shape struct {
+	classic bool   // it puts letters back in their places, and counts no returns
+	lasting bool   // it is known to outlive a consumer
+	risk    string // why looking may harm it, if it may
+}
+
+// shape finds out how the queue was declared. AMQP cannot ask that, but declaring
+// an existing queue changes nothing and names the first difference. So it starts
+// from what Warren would declare, and corrects one difference at a time.
+func (q Queue) shape(ctx context.Context) (shape, error) {
+	args := topology.Arguments{argType: string(topology.Quorum), argLimit: int64(generatedLimit)}
+	corrected := map[string]bool{}
+	for {
+		err := q.Broker.DeclareQueue(ctx, topology.QueueSpec{Name: q.Name, Durable: true, Type: topology.Quorum, Arguments: args})
+		conflict, differs := errors.AsType[*topology.ConflictError](err)
+		switch {
+		case err == nil:
+			return shape{lasting: true, risk: q.limitRisk(args[argLimit])}, nil
+		case errors.Is(err, topology.ErrAccessRefused):
+			return shape{risk: "without the configure permission there is no telling whether it is a quorum queue, " +
+				"where each look changes the order and counts against a delivery limit"}, nil
+		case errors.Is(err, topology.ErrLocked): // exclusive, and ours, since it could be inspected
+			return shape{classic: true}, nil
+		case !differs:
+			return shape{}, err
+		}
+		name, have := conflict.Argument, strings.Trim(conflict.Have, `"`)
+		switch {
+		case !strings.HasPrefix(name, "x-"): // transient or auto-delete
+			return shape{classic: true}, nil
+		case name == argType && have == "stream":
+			return shape{}, fmt.Errorf("queue %q is a stream, from which nothing can be taken", q.Name)
+		case name == argType && (have == string(topology.Classic) || have == "none"):
+			return shape{classic: true, lasting: true}, nil
+		case corrected[name] || have == conflict.Have && have != "none": // the broker cut its answer short
+			return shape{lasting: true, risk: "it may be a quorum queue, where each look counts against a delivery limit"}, nil
+		case conflict.Have == "none":
+			delete(args, name)
+		default:
+			args[name] = argument(name, have)
+		}
+		corrected[name] = true
+	}
+}
+
+// argument gives a value that the broker quoted its type back.
+func argument(name, value string) any {
+	if strings.HasPrefix(name, "x-dead-letter-") {
+		return value
+	}
+	if n, err := strconv.ParseInt(value, 10, 64); err == nil {
+		return n
+	}
+	if b, err := strconv.ParseBool(value); err == nil {
+		return b
+	}
+	return value
+}
+
+func (q Queue) limitRisk(argument any) string {
+	const counts = "each look counts as a delivery of every letter, and one that passes the limit is deleted or dead-lettered"
+	limit, set := field.Int(argument)
+	switch {
+	case !set:
+		return "it is a quorum queue with the broker's own delivery limit (20 from RabbitMQ 4.0); " + counts
+	case limit >= harmlessLimit, limit < 0 && !strings.HasPrefix(q.Broker.Status().Version, "3."):
+		return ""
+	}
+	return fmt.Sprintf("it is a quorum queue with a delivery limit of %d; %s", max(limit, 0), counts)
+}
