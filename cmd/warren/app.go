@@ -20,7 +20,8 @@ type app struct {
 	stdout, stderr io.Writer
 	json           bool
 
-	conn *broker.Conn
+	settings broker.Config // from a Spring file; they count only without $AMQP_URL
+	conn     *broker.Conn
 }
 
 // dial returns the connection, which lasts until the command ends.
@@ -33,7 +34,10 @@ func (a *app) dial(ctx context.Context) (*broker.Conn, error) {
 		return nil, err
 	}
 	url := os.Getenv("AMQP_URL")
-	if a.conn, err = broker.Dial(ctx, url, config, broker.Config{Logger: a.logger()}); err != nil && url == "" {
+	if url != "" {
+		a.settings = broker.Config{}
+	}
+	if a.conn, err = broker.Dial(ctx, url, a.settings, config, broker.Config{Logger: a.logger()}); err != nil && url == "" {
 		err = fmt.Errorf("%w\nSet AMQP_URL to the broker's address, as in amqp://user:password@host/vhost", err)
 	}
 	return a.conn, err

@@ -3,6 +3,8 @@ package main
 import (
 	"errors"
 	"fmt"
+
+	"github.com/warren/warren/deadletter"
 )
 
 // The exit codes. Scripts rely on them.
@@ -31,6 +33,9 @@ func attention(format string, args ...any) error {
 func exitCode(err error) int {
 	if e, ok := errors.AsType[exitError](err); ok {
 		return e.code
+	}
+	if errors.Is(err, deadletter.ErrBusy) {
+		return exitBusy
 	}
 	return exitFailed
 }

@@ -18,6 +18,10 @@ import (
 // commands returns the subcommands.
 func (a *app) commands() []*cobra.Command {
 	return []*cobra.Command{
+		a.dlqCommand(),
+		a.consoleCommand(),
+		a.statusCommand(),
+		a.topologyCommand(),
 		a.publishCommand(),
 		a.outboxCommand(),
 	}
@@ -25,7 +29,8 @@ func (a *app) commands() []*cobra.Command {
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop) // a second interrupt ends the process at once
+	context.AfterFunc(ctx, stop)   // a second interrupt ends the process at once
+	signal.Ignore(syscall.SIGPIPE) // a reader that leaves early, like head, must not end a look halfway
 	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
 	os.Exit(a.run(ctx, os.Args[1:]))
 }

@@ -4,12 +4,15 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"strconv"
 	"strings"
 	"text/tabwriter"
 	"unicode"
 	"unicode/utf16"
-	"unicode/utf8"
+
+	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
+
+	"github.com/warren/warren/internal/display"
 )
 
 // result writes a command's result: v under --json, and otherwise what human
@@ -51,25 +54,15 @@ func table(w io.Writer, header []string, rows [][]any) {
 }
 
 // line spells out whatever in s a terminal would act on instead of showing.
-func line(s string) string { return escape(s, "") }
+func line(s string) string { return display.Line(s) }
 
 // block is line for text that keeps its line breaks and tabs.
-func block(s string) string { return escape(strings.ReplaceAll(s, "\r\n", "\n"), "\n\t") }
+func block(s string) string { return display.Block(s) }
 
-func escape(s, keep string) string {
-	var out strings.Builder
-	for len(s) > 0 {
-		r, size := utf8.DecodeRuneInString(s)
-		if r == utf8.RuneError && size == 1 || !unicode.IsGraphic(r) && !strings.ContainsRune(keep, r) {
-			quoted := strconv.Quote(s[:size])
-			out.WriteString(quoted[1 : len(quoted)-1])
-		} else {
-			out.WriteString(s[:size])
-		}
-		s = s[size:]
-	}
-	return out.String()
-}
+// counted returns a number with its noun, as in "1,200 letters".
+func counted(n int, noun string) string { return number(n) + " " + english.PluralWord(n, noun, "") }
+
+func number(n int) string { return humanize.Comma(int64(n)) }
 
 // inertJSON escapes the control characters that JSON allows in a string, such as
 // those that reverse text. The value stays the same.

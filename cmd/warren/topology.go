@@ -1,0 +1,162 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/warren/warren/topology"
+)
+
+const unreadable = "AMQP cannot read bindings, policies or custom arguments, and tells only the first difference in each object."
+
+func (a *app) topologyCommand() *cobra.Command {
+	var from source
+	sub := func(name, short string, run func(context.Context, *topology.Plan) error) *cobra.Command {
+		return &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error {
+			plan, err := a.load(cmd.Context(), from)
+			if err != nil {
+				return err
+			}
+			return run(cmd.Context(), plan)
+		}}
+	}
+	cmd := group("topology", "Check, compare, declare or draw a topology",
+		sub("check", "Find mistakes, without a broker", a.check),
+		sub("plan", "Show what is missing from the broker or conflicts with it, and change nothing", a.plan),
+		sub("apply", "Declare what is missing; if anything conflicts, change nothing", a.apply),
+		sub("graph", "Draw the topology as a Mermaid flowchart", a.graph),
+	)
+	from.addFlags(cmd)
+	return cmd
+}
+
+// withoutDelays returns p less the shared objects that messages wait in, which
+// are the same everywhere and would crowd out the rest.
+func withoutDelays(p *topology.Plan) *topology.Plan {
+	return &topology.Plan{
+		Exchanges: slices.DeleteFunc(slices.Clone(p.Exchanges), func(e topology.ExchangeSpec) bool { return e.Role == topology.RoleDelay }),
+		Queues:    slices.DeleteFunc(slices.Clone(p.Queues), func(q topology.QueueSpec) bool { return q.Role == topology.RoleDelay }),
+		Bindings:  slices.DeleteFunc(slices.Clone(p.Bindings), func(b topology.BindingSpec) bool { return b.Role == topology.RoleDelay }),
+	}
+}
+
+// withoutExclusive returns p less the queues that only their own service can declare.
+func (a *app) withoutExclusive(p *topology.Plan) *topology.Plan {
+	rest := &topology.Plan{Exchanges: p.Exchanges, Bindings: slices.Clone(p.Bindings)}
+	for _, q := range p.Queues {
+		if !q.Exclusive {
+			rest.Queues = append(rest.Queues, q)
+			continue
+		}
+		a.note("Queue %q is exclusive, so it is left to its service.", q.Name)
+		rest.Bindings = slices.DeleteFunc(rest.Bindings, func(b topology.BindingSpec) bool { return b.Queue == q.Name })
+	}
+	return rest
+}
+
+func (a *app) check(_ context.Context, p *topology.Plan) error {
+	p = withoutDelays(p)
+	return a.result(map[string]int{"exchanges": len(p.Exchanges), "queues": len(p.Queues), "bindings": len(p.Bindings)}, func(w io.Writer) {
+		fmt.Fprintf(w, "The topology is valid: %s, %s and %s, counting those for dead letters.\n",
+			counted(len(p.Exchanges), "exchange"), counted(len(p.Queues), "queue"), counted(len(p.Bindings), "binding"))
+	})
+}
+
+// finding is a topology.Finding as it is written.
+type finding struct {
+	Kind    string          `json:"kind"`
+	Name    string          `json:"name"`
+	Role    topology.Role   `json:"role"`
+	Status  topology.Status `json:"status"`
+	Problem string          `json:"problem,omitempty"`
+}
+
+const created topology.Status = "created"
+
+// compare returns how the broker differs from p, and how many objects have each status.
+func (a *app) compare(ctx context.Context, p *topology.Plan) (findings []finding, counts map[topology.Status]int, err error) {
+	b, err := a.dial(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	counts = map[topology.Status]int{}
+	for _, f := range p.Compare(ctx, b) {
+		out := finding{Kind: f.Kind, Name: f.Name, Role: f.Role, Status: f.Status}
+		if f.Err != nil {
+			out.Problem = f.Err.Error()
+		} else if f.Status == topology.Unknown {
+			out.Problem = "this user may not ask about it"
+		}
+		findings = append(findings, out)
+		counts[f.Status]++
+	}
+	return findings, counts, ctx.Err()
+}
+
+func (a *app) plan(ctx context.Context, p *topology.Plan) error {
+	findings, counts, err := a.compare(ctx, a.withoutExclusive(p))
+	if err != nil {
+		return err
+	}
+	err = a.result(map[string]any{"objects": findings, "note": unreadable}, func(w io.Writer) {
+		writeFindings(w, findings)
+		fmt.Fprintf(w, "\n%d present, %d missing, %d conflicting, %d unknown.\n%s\n",
+			counts[topology.Present], counts[topology.Missing], counts[topology.Conflicting], counts[topology.Unknown], unreadable)
+	})
+	if err == nil && counts[topology.Present] < len(findings) {
+		return attention("the broker does not match the topology")
+	}
+	return err
+}
+
+func (a *app) apply(ctx context.Context, p *topology.Plan) error {
+	p = a.withoutExclusive(p)
+	findings, counts, err := a.compare(ctx, p)
+	if err != nil {
+		return err
+	}
+	if err := p.Declare(ctx, a.conn); err != nil {
+		return err
+	}
+	for i := range findings {
+		if findings[i].Status == topology.Missing {
+			findings[i].Status = created
+		}
+	}
+	return a.result(map[string]any{"objects": findings}, func(w io.Writer) {
+		writeFindings(w, findings)
+		fmt.Fprintf(w, "\nCreated %s, and made sure of the bindings.\n", counted(counts[topology.Missing], "object"))
+	})
+}
+
+// writeFindings gives the delay objects one row for each status.
+func writeFindings(w io.Writer, findings []finding) {
+	var rows [][]any
+	var problems []string
+	delays := map[topology.Status]int{}
+	for _, f := range findings {
+		if f.Role == topology.RoleDelay {
+			if delays[f.Status]++; delays[f.Status] > 1 {
+				continue
+			}
+		} else {
+			rows = append(rows, []any{f.Status, f.Kind, f.Name})
+		}
+		if f.Problem != "" {
+			problems = append(problems, line(f.Name+": "+f.Problem))
+		}
+	}
+	for _, status := range slices.Sorted(maps.Keys(delays)) {
+		rows = append(rows, []any{status, "delays", fmt.Sprintf("warren.delay.* (%s)", counted(delays[status], "object"))})
+	}
+	table(w, []string{"STATUS", "KIND", "NAME"}, rows)
+	if len(problems) > 0 {
+		fmt.Fprintf(w, "\n%s\n", strings.Join(problems, "\n"))
+	}
+}
