@@ -88,6 +88,7 @@ func (rt *route) wire(plan *topology.Plan, outer []Middleware) (errs []error) {
 	}
 	need := rt.concurrency * max(rt.info.BatchSize, 1)
 	check(known, "the topology has no queue with this id")
+	check(queue.Type != "stream", "the queue is a stream, which Warren declares but cannot consume")
 	check(rt.handler != nil, "the handler is nil")
 	check(rt.concurrency > 0, "Concurrency must be at least 1")
 	check(max(need, rt.prefetch) <= math.MaxUint16, "it would hold more than %d messages, the broker's limit", math.MaxUint16)

@@ -124,6 +124,13 @@ func classify(err error) error {
 		return err
 	}
 	_, reason, _ := strings.Cut(e.Reason, " - ")
+	switch {
+	case strings.Contains(reason, "transient_nonexcl_queues"):
+		return errors.New("this broker refuses a queue that is neither durable nor exclusive, as RabbitMQ 4.3 does by default; " +
+			"make it durable, or set deprecated_features.permit.transient_nonexcl_queues = true on the broker")
+	case strings.Contains(reason, "exchange type 'x-delayed-message'"):
+		return errors.New("the broker lacks the plugin for the type x-delayed-message, which RabbitMQ 4.3 cannot run; Message.Delay needs no plugin")
+	}
 	switch e.Code {
 	case amqp.NotFound:
 		return fmt.Errorf("%w (%s)", topology.ErrNotFound, reason)

@@ -132,7 +132,7 @@ func (r *resolver) addQueue(id string, q Queue, role Role, route *DeadLetterRout
 		AutoDelete: is(q.AutoDelete),
 		Exclusive:  is(q.Exclusive),
 		External:   is(q.External) || is(r.External),
-		Delays:     isOr(q.Delays, true),
+		Delays:     isOr(q.Delays, q.Arguments["x-queue-type"] != "stream"),
 		AlsoAccept: check.arguments(q.AlsoAccept),
 	}
 	stated, _ := q.Arguments["x-queue-type"].(string)

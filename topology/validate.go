@@ -66,7 +66,10 @@ func (c checker) exchange(e ExchangeSpec) {
 func (c checker) queue(q Queue, spec QueueSpec) {
 	c.name(q.Name)
 	c.that(spec.External || !strings.HasPrefix(q.Name, "amq."), "Name", `the prefix "amq." is reserved for the broker`)
-	c.that(spec.Type == Quorum || spec.Type == Classic, "Type", "%q is not quorum or classic", spec.Type)
+	// A stream can be declared and bound for other readers, by its argument.
+	stream := q.Arguments["x-queue-type"] == "stream"
+	c.that(spec.Type == Quorum || spec.Type == Classic || stream, "Type", "%q is not quorum or classic", spec.Type)
+	c.that(!stream || spec.DeadLetter == nil, "DeadLetter", "must be false on a stream")
 	if spec.Type == Quorum {
 		for _, name := range needsClassic(q) {
 			c.that(false, name, "a quorum queue cannot have this setting; leave Type unset or make it classic")
