@@ -20,7 +20,6 @@ import (
 
 const (
 	maxHold       = 30 * time.Second // of one message: half the shortest consumer timeout that RabbitMQ supports
-	lookEvery     = 20 * time.Millisecond
 	pingTimeout   = 5 * time.Second
 	maxRemembered = 1 << 16 // failed messages: more than a route can hold
 )
@@ -56,9 +55,13 @@ type BreakerPolicy struct {
 // together, so make one for each dependency.
 func Breaker(p BreakerPolicy) warren.Middleware {
 	p.Name, p.Failures, p.Cooldown = cmp.Or(p.Name, "default"), cmp.Or(p.Failures, 5), cmp.Or(p.Cooldown, 5*time.Second)
-	b := &breaker{BreakerPolicy: p, line: make(chan struct{}, 1), seed: maphash.MakeSeed(), failed: map[uint64]int64{}}
+	b := &breaker{
+		BreakerPolicy: p, line: make(chan struct{}, 1), reported: make(chan struct{}, 1),
+		seed: maphash.MakeSeed(), failed: map[uint64]int64{},
+	}
 	b.open = instrument(Telemetry{}.meter().Int64UpDownCounter("warren.breaker.open",
 		metric.WithDescription("1 while a circuit breaker is open or probing.")))
+	b.open.Add(context.Background(), 0, b.label())
 	b.circuit = gobreaker.NewTwoStepCircuitBreaker[struct{}](gobreaker.Settings{
 		Timeout:       p.Cooldown,
 		ReadyToTrip:   func(c gobreaker.Counts) bool { return int(c.ConsecutiveFailures) >= p.Failures },
@@ -70,13 +73,15 @@ func Breaker(p BreakerPolicy) warren.Middleware {
 
 type breaker struct {
 	BreakerPolicy
-	line chan struct{} // held by the next probe, so that messages take turns
-	seed maphash.Seed
-	open metric.Int64UpDownCounter
+	line     chan struct{} // held by the next probe, so that messages take turns
+	reported chan struct{} // tells that one of the end of a call
+	seed     maphash.Seed
+	open     metric.Int64UpDownCounter
 
 	mu      sync.Mutex
 	circuit *gobreaker.TwoStepCircuitBreaker[struct{}]
 	cause   error // of the last failure
+	opened  time.Time
 
 	// Times are ticks of the clock, which counts the starts and ends of calls.
 	clock   int64
@@ -104,6 +109,9 @@ func (b *breaker) checkRoute(route warren.RouteInfo) error {
 		return fmt.Errorf("breaker %q: it probes with single messages, so it cannot keep OrderBy on batches", b.Name)
 	case route.Ordered && b.Ping == nil:
 		return fmt.Errorf("breaker %q: with OrderBy it needs a Ping, as a bad message that holds up all behind it looks like an outage", b.Name)
+	case route.Prefetch == 1 && b.Ping == nil && (route.Queue.DeliveryLimit == 0 || route.Queue.DeadLetter == nil):
+		// Elsewhere a message that keeps coming back is moved to the end of its queue.
+		return fmt.Errorf("breaker %q: with Prefetch(1) on this queue it needs a Ping, as no message could pass a bad one", b.Name)
 	}
 	return nil
 }
@@ -118,7 +126,7 @@ func (b *breaker) handle(ctx context.Context, m *warren.Message, next warren.Han
 		if !judged { // after a panic too, or a probe would never end
 			b.mu.Lock()
 			defer b.mu.Unlock()
-			c.report(errNoVerdict)
+			b.end(c, errNoVerdict)
 		}
 	}()
 	err := next.Handle(ctx, m)
@@ -155,11 +163,30 @@ func (b *breaker) admit(ctx context.Context) (call, bool) {
 	case <-ctx.Done():
 		return call{}, false
 	}
-	for { // gobreaker has no signal for the end of a cooldown
-		if c, ok := b.enter(true); ok || !hold(ctx, lookEvery) {
-			return c, ok
+	for {
+		cooled := b.cooled()
+		if c, ok := b.enter(true); ok {
+			return c, true
+		}
+		select {
+		case <-cooled:
+		case <-b.reported:
+		case <-warren.Stopping(ctx):
+			return call{}, false
+		case <-ctx.Done():
+			return call{}, false
 		}
 	}
+}
+
+// cooled signals the end of the cooldown, if one is running.
+func (b *breaker) cooled() <-chan time.Time {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.circuit.State() != gobreaker.StateOpen {
+		return nil
+	}
+	return time.After(time.Until(b.opened.Add(b.Cooldown)) + time.Millisecond)
 }
 
 func (b *breaker) enter(mayProbe bool) (call, bool) {
@@ -174,6 +201,15 @@ func (b *breaker) enter(mayProbe bool) (call, bool) {
 	return call{b.clock, probe, report}, err == nil
 }
 
+// end gives the circuit its verdict on c. The caller holds b.mu.
+func (b *breaker) end(c call, verdict error) {
+	c.report(verdict)
+	select {
+	case b.reported <- struct{}{}:
+	default:
+	}
+}
+
 func (b *breaker) succeed(c call, batch bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -183,7 +219,7 @@ func (b *breaker) succeed(c call, batch bool) {
 	if b.worked, b.counted = max(b.worked, c.began), b.clock; batch {
 		b.worked = b.clock
 	}
-	c.report(nil)
+	b.end(c, nil)
 }
 
 // fail records a failure, and reports whether it is the message's own.
@@ -202,11 +238,11 @@ func (b *breaker) fail(c call, batch bool, m *warren.Message, err error) (own bo
 	own = b.Ping == nil && (m.Attempt > 1 || again && b.worked > before)
 	repeat := own && again && b.worked < before
 	if !c.probe && (repeat || batch && b.counted > c.began) {
-		c.report(errNoVerdict)
+		b.end(c, errNoVerdict)
 	} else {
 		b.clock++
 		b.counted = b.clock
-		c.report(err)
+		b.end(c, err)
 	}
 	return own && b.circuit.State() == gobreaker.StateClosed
 }
@@ -228,12 +264,18 @@ func (b *breaker) ping(ctx context.Context) error {
 
 // announce is called with b.mu held.
 func (b *breaker) announce(_ string, from, to gobreaker.State) {
-	name := metric.WithAttributes(attribute.String("warren.breaker.name", b.Name))
+	if to == gobreaker.StateOpen {
+		b.opened = time.Now()
+	}
 	if from == gobreaker.StateClosed {
-		b.open.Add(context.Background(), 1, name)
+		b.open.Add(context.Background(), 1, b.label())
 		slog.Error("warren: circuit breaker opened; holding messages", "breaker", b.Name, "error", text.Cut(fmt.Sprint(b.cause), maxCause))
 	} else if to == gobreaker.StateClosed {
-		b.open.Add(context.Background(), -1, name)
+		b.open.Add(context.Background(), -1, b.label())
 		slog.Info("warren: circuit breaker closed", "breaker", b.Name)
 	}
+}
+
+func (b *breaker) label() metric.AddOption {
+	return metric.WithAttributes(attribute.String("warren.breaker.name", b.Name))
 }

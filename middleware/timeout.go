@@ -2,7 +2,6 @@ package middleware
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -14,7 +13,6 @@ import (
 // Added after [Standard] it limits each attempt, and a timeout is retried like
 // any error. Add it after [Breaker] and [RateLimit], so that their waits do not count.
 func Timeout(d time.Duration) warren.Middleware {
-	expired := fmt.Errorf("timed out after %v: %w", d, context.DeadlineExceeded)
 	check := func(warren.RouteInfo) error {
 		if d <= 0 {
 			return fmt.Errorf("timeout: %v is not positive", d)
@@ -22,10 +20,11 @@ func Timeout(d time.Duration) warren.Middleware {
 		return nil
 	}
 	return checked(check, func(ctx context.Context, m *warren.Message, next warren.Handler) error {
-		ctx, cancel := context.WithTimeoutCause(ctx, d, expired)
+		deadline := time.Now().Add(d)
+		ctx, cancel := context.WithDeadline(ctx, deadline)
 		defer cancel()
 		err := next.Handle(ctx, m)
-		if err != nil && errors.Is(context.Cause(ctx), expired) && !errors.Is(err, expired) {
+		if err != nil && !time.Now().Before(deadline) {
 			return fmt.Errorf("timed out after %v: %w", d, err)
 		}
 		return err
