@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/broker"
 	"github.com/warren/warren/internal/rabbittest"
 	"github.com/warren/warren/internal/routetest"
 	"github.com/warren/warren/middleware"
@@ -142,4 +143,35 @@ func TestAckedJobDoesNotHoldUpAPause(t *testing.T) {
 
 func TestAckOutsideARouterDoesNothing(t *testing.T) {
 	rabbittest.Must(t, warren.Ack(t.Context()))
+}
+
+// ackLosingBroker's consumers never learn that a settlement has arrived.
+type ackLosingBroker struct{ broker.Broker }
+
+type ackLosingConsumer struct{ broker.Consumer }
+
+func (b ackLosingBroker) Consume(ctx context.Context, queue string, window int, deliver func(*broker.Delivery)) (broker.Consumer, error) {
+	c, err := b.Broker.Consume(ctx, queue, window, deliver)
+	return ackLosingConsumer{c}, err
+}
+
+func (ackLosingConsumer) Sync(context.Context) error { return broker.ErrClosed }
+
+func TestAckThatFailedFailsAgain(t *testing.T) {
+	g := routetest.Memory(t, topology.Queue{})
+	g.Broker = ackLosingBroker{g.Broker}
+	g.Send("a")
+	errs := make(chan error, 2)
+	r := g.Router()
+	r.HandleFunc(g.Queue, func(ctx context.Context, _ *warren.Message) error {
+		errs <- warren.Ack(ctx)
+		errs <- warren.Ack(ctx)
+		return nil
+	})
+	rabbittest.Run(t, r)
+	for range 2 {
+		if err := rabbittest.Receive(t, errs); !errors.Is(err, warren.ErrDeliveryLost) {
+			t.Errorf("Ack: %v, want ErrDeliveryLost", err)
+		}
+	}
 }

@@ -33,6 +33,7 @@ type job struct {
 
 	settled atomic.Bool
 	early   atomic.Bool // the handler called Ack
+	acked   atomic.Bool // and the broker has received that
 }
 
 // parcel is a delivery that was unpacked.

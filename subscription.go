@@ -1,6 +1,7 @@
 package warren
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"slices"
@@ -207,7 +208,7 @@ func (s *subscription) close() {
 }
 
 func (s *subscription) ackEarly(ctx context.Context, jobs []*job) error {
-	if !slices.ContainsFunc(jobs, func(j *job) bool { return !j.early.Load() }) {
+	if !slices.ContainsFunc(jobs, func(j *job) bool { return !j.acked.Load() }) {
 		return nil
 	}
 	if s.open.Err() != nil {
@@ -219,8 +220,11 @@ func (s *subscription) ackEarly(ctx context.Context, jobs []*job) error {
 	}
 	err := s.consumer.Sync(ctx)
 	s.route.locked(s.route.changed.Broadcast)
-	if err != nil && ctx.Err() == nil {
-		return ErrDeliveryLost
+	if err != nil {
+		return cmp.Or(ctx.Err(), ErrDeliveryLost)
 	}
-	return err
+	for _, j := range jobs {
+		j.acked.Store(true)
+	}
+	return nil
 }
