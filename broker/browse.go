@@ -30,6 +30,16 @@ type browser struct{ settler }
 
 var _ BatchBrowser = (*browser)(nil)
 
+// Each message that Next took is a command of its own, even under one frame.
+func (b *browser) Settle(tag uint64, how Settlement) {
+	b.mu.Lock()
+	b.noteSent()
+	b.mu.Unlock()
+	b.settler.Settle(tag, how)
+}
+
+func (b *browser) Close(ctx context.Context) error { return b.close(ctx, func() bool { return false }) }
+
 func (b *browser) Next(ctx context.Context) (*Delivery, error) {
 	d, err := call(ctx, b.s, func() (*Delivery, error) {
 		b.calls.Lock()

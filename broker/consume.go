@@ -8,7 +8,6 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/warren/warren/internal/wait"
 	"github.com/warren/warren/topology"
 )
 
@@ -121,20 +120,8 @@ func (c *consumer) end(err error) {
 	close(c.done)
 }
 
-// Close first lets a burst of settlements reach the queue. A window that has
-// filled again shows that they have.
-func (c *consumer) Close(ctx context.Context) error {
-	underway := func() bool {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		return c.burst > burstFrames && time.Since(c.sentAt) < lull && !c.full() && !c.ch.IsClosed()
-	}
-	if c.Sync(ctx) == nil {
-		for underway() && wait.Sleep(ctx, 5*time.Millisecond) {
-		}
-	}
-	return c.settler.Close(ctx)
-}
+// A window that has filled again shows that the queue has every settlement.
+func (c *consumer) Close(ctx context.Context) error { return c.close(ctx, c.full) }
 
 func (c *consumer) Done() <-chan struct{} { return c.done }
 

@@ -96,3 +96,21 @@ func TestAConsumerEndsWithItsQueue(t *testing.T) {
 		t.Error(err)
 	}
 }
+
+func TestABrowserKeepsABurstOfAcknowledgementsAtClose(t *testing.T) {
+	const total = 200
+	b := rt.Dial(t, rt.URL(t))
+	queue := backlog(t, b, topology.Quorum, total+1)
+	browser, err := b.Browse(t.Context(), queue)
+	rt.Must(t, err)
+	var last *broker.Delivery
+	for range total + 1 {
+		last, err = browser.Next(t.Context())
+		rt.Must(t, err)
+	}
+	for tag := range last.Tag {
+		browser.Settle(tag, broker.Ack)
+	}
+	rt.Must(t, browser.Close(t.Context()))
+	rt.AwaitDepth(t, b, queue, 1)
+}

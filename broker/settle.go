@@ -9,6 +9,8 @@ import (
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/warren/warren/internal/wait"
 )
 
 // ackDelay is the longest that a settlement waits for others to join it.
@@ -16,7 +18,7 @@ const ackDelay = 2 * time.Millisecond
 
 // While a quorum queue has 32 of a channel's commands outstanding, the channel
 // keeps further settlements to itself, and forgets them if it closes. No call
-// waits for them, so after a burst a consumer gives them a lull to get through.
+// waits for them, so after a burst closing gives them a lull to get through.
 const burstFrames, lull = 32, 500 * time.Millisecond
 
 // settler settles the deliveries of one channel, acknowledging a finished run
@@ -150,9 +152,18 @@ func (t *settler) Sync(ctx context.Context) error {
 	return t.afterFlush(ctx, func() error { return t.ch.Qos(1, 0, false) })
 }
 
-// Close does not cancel first: a quorum queue would then put what is in transit
+// close lets a burst of settlements reach the queue, unless caughtUp says that
+// they have. It does not cancel: a quorum queue would then put what is in transit
 // ahead of what is held, and a single active consumer's standby would start early.
-func (t *settler) Close(ctx context.Context) error {
+func (t *settler) close(ctx context.Context, caughtUp func() bool) error {
+	underway := func() bool {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		return t.burst > burstFrames && time.Since(t.sentAt) < lull && !caughtUp() && !t.ch.IsClosed()
+	}
+	for more := t.Sync(ctx) == nil; more && underway(); {
+		more = wait.Sleep(ctx, 5*time.Millisecond)
+	}
 	return t.afterFlush(ctx, func() error {
 		if t.ch.IsClosed() {
 			return t.ch.reason()
