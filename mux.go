@@ -33,8 +33,13 @@ type Mux struct {
 }
 
 type keyHandler struct {
-	pattern string
+	pattern        string
+	prefix, suffix string // of every key that matches; they rule out most keys cheaply
 	Handler
+}
+
+func (k *keyHandler) matches(key string) bool {
+	return strings.HasPrefix(key, k.prefix) && strings.HasSuffix(key, k.suffix) && topic.Match(k.pattern, key)
 }
 
 // Type has h handle the messages whose type property or __TypeId__ is name.
@@ -62,7 +67,8 @@ func (x *Mux) Key(pattern string, h Handler) {
 		covered := k.pattern == pattern || k.pattern == "#" || !strings.Contains(pattern, "#") && topic.Match(k.pattern, pattern)
 		x.check(!covered, "%s is never reached, as key %q comes first", what, k.pattern)
 	}
-	x.keys = append(x.keys, keyHandler{pattern, h})
+	literals := strings.Split(strings.ReplaceAll(pattern, "#", "*"), "*")
+	x.keys = append(x.keys, keyHandler{pattern, strings.TrimRight(literals[0], "."), strings.TrimLeft(literals[len(literals)-1], "."), h})
 }
 
 // Fallback has h handle the messages that match no type or key.
@@ -107,7 +113,7 @@ func (x *Mux) Handle(ctx context.Context, m *Message) error {
 		}
 	}
 	for _, k := range x.keys {
-		if topic.Match(k.pattern, m.RoutingKey) {
+		if k.matches(m.RoutingKey) {
 			return k.Handle(ctx, m)
 		}
 	}

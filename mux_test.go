@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -14,6 +16,7 @@ import (
 	"github.com/warren/warren/broker"
 	"github.com/warren/warren/internal/rabbittest"
 	"github.com/warren/warren/internal/routetest"
+	"github.com/warren/warren/internal/topic"
 	"github.com/warren/warren/middleware"
 	"github.com/warren/warren/topology"
 )
@@ -123,6 +126,25 @@ func TestMuxMistakesFailAtTheStart(t *testing.T) {
 		wider.Key(pattern, h)
 	}
 	rabbittest.Must(t, wider.CheckRoute(warren.RouteInfo{}))
+}
+
+func TestMuxKeysMatchAsBindingsDo(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 0))
+	words := func(from ...string) string {
+		picked := make([]string, random.IntN(5))
+		for i := range picked {
+			picked[i] = from[random.IntN(len(from))]
+		}
+		return strings.Join(picked, ".")
+	}
+	for range 20_000 {
+		pattern, key := words("a", "ab", "", "*", "#"), words("a", "ab", "")
+		var mux warren.Mux
+		mux.Key(pattern, new(routetest.Log))
+		if got := mux.Handle(t.Context(), &warren.Message{RoutingKey: key}) == nil; got != topic.Match(pattern, key) {
+			t.Fatalf("pattern %q, key %q: matched is %v", pattern, key, got)
+		}
+	}
 }
 
 func TestMuxChecksThatADecoderFitsItsType(t *testing.T) {
