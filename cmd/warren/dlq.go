@@ -103,6 +103,9 @@ interrupt. One whose origin is unknown, gone or full stays, and is reported.`,
 		Example: `  warren dlq replay billing.dlq --cause timeout --since 2h --dry-run
   warren dlq replay billing.dlq --all --rate 50`,
 	}, func(r *reading, _ []string) error {
+		if r.cmd.Flags().Changed("rate") && !(opts.Rate > 0) {
+			return usageError("--rate must be above 0")
+		}
 		var report deadletter.Report
 		err := r.do("Replaying", func() (err error) {
 			report, err = r.queue.Replay(r.cmd.Context(), r.filter, opts)

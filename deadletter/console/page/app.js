@@ -58,7 +58,7 @@ async function look(filter, { offset = 0, index = 0, keepNotice = false } = {}) 
   shown = found.letters.length ? { filter, offset, found } : null;
   $("looked").replaceChildren(`${counted(found.summary.letters, narrowed ? "matching letter" : "letter")} · read `, ago(new Date().toISOString()));
   if (shown) {
-    view.showCauses(found, filter.group ?? "", (group) => look({ ...filter, group: group || undefined }));
+    view.showCauses(found, filter, (group) => look({ ...filter, group: group || undefined }));
     openLetter(Math.min(index, found.letters.length - 1));
   } else if (narrowed) {
     view.showEmpty("Nothing matches", "Try other words or a longer time. An id or a type must match in full.");
@@ -123,7 +123,7 @@ async function change(verb, one) {
 const lookAgain = () => look({ ...searchFilter(), group: shown?.filter.group });
 $("search").onsubmit = (event) => {
   event.preventDefault();
-  document.activeElement.id === "text" && $("text").blur(); // so that the shortcuts work again
+  $("text").blur(); // so that the shortcuts work again
   lookAgain();
 };
 $("age").onchange = lookAgain;
@@ -142,7 +142,7 @@ const shortcuts = {
   j: () => openLetter(shown?.index + 1), k: () => openLetter(shown?.index - 1),
   n: press("later"), p: press("earlier"), c: enter("groups"), q: enter("dead-queues"),
   r: press("replay-one"), d: press("discard-one"), R: press("replay-group"), D: press("discard-group"),
-  l: lookAgain, "/": () => $("text").focus(), "?": press("show-keys"),
+  l: lookAgain, "/": () => $("text").select(), "?": press("show-keys"),
 };
 
 document.onkeydown = (event) => {

@@ -29,12 +29,13 @@ export function showEmpty(title, text) {
   $("empty-text").textContent = text;
 }
 
-export function showCauses({ summary, selected }, current, open) {
+export function showCauses({ summary, selected }, filter, open) {
+  const current = filter.group ?? "";
   $("empty").hidden = true;
   $("found").hidden = false;
   const manyOrigins = summary.groups.some((g) => g.queue !== summary.groups[0].queue || !g.queue);
   const row = (g) => {
-    const bar = span(g.id ? "bar" : "", "");
+    const bar = span("bar", "");
     bar.style.setProperty("--share", `${(100 * g.count) / summary.letters}%`);
     return choice("group", g.id, g.id === current, () => open(g.id), el("b", {}, number(g.count)), bar, span(g.id ? "cut mono" : "cut", g.cause),
       span("soft origin", manyOrigins && g.id ? (g.queue ? `from ${g.queue.slice(0, 40)}` : "origin unknown") : ""), ago(g.last));
@@ -43,7 +44,7 @@ export function showCauses({ summary, selected }, current, open) {
   if (summary.ungrouped) rows.push(el("p", { className: "soft" }, `${counted(summary.ungrouped, "more letter")} have other causes. Search to find them.`));
   fill($("groups"), rows);
   $("causes-title").textContent = summary.ungrouped ? `Over ${counted(summary.groups.length, "cause")}` : counted(summary.groups.length, "cause");
-  const which = selected === 1 ? "this one" : `${current ? "these" : "all"} ${number(selected)}`;
+  const which = selected === 1 ? "this one" : `${Object.values(filter).some(Boolean) ? "these" : "all"} ${number(selected)}`;
   $("replay-group").textContent = `Replay ${which}`;
   $("discard-group").textContent = `Discard ${which}`;
 }

@@ -1,0 +1,29 @@
+package console_test
+
+import (
+	"fmt"
+	"log"
+	"net/http"
+	"net/http/httptest"
+
+	"github.com/warren/warren/broker/memory"
+	"github.com/warren/warren/deadletter/console"
+	"github.com/warren/warren/topology"
+)
+
+func Example() {
+	b := memory.New()
+	defer b.Close()
+	plan, err := topology.Config{Queues: map[string]topology.Queue{"billing": {}}}.Resolve()
+	if err != nil {
+		log.Panic(err)
+	}
+
+	admin := http.NewServeMux() // which your service serves behind its login
+	admin.Handle("/dead-letters/", http.StripPrefix("/dead-letters", console.New(b, plan)))
+
+	answer := httptest.NewRecorder()
+	admin.ServeHTTP(answer, httptest.NewRequest(http.MethodGet, "/dead-letters/", nil))
+	fmt.Println(answer.Code, answer.Header().Get("Content-Type"))
+	// Output: 200 text/html; charset=utf-8
+}
