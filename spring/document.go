@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/magiconair/properties"
 	"golang.org/x/text/encoding/charmap"
@@ -28,9 +29,10 @@ type node struct {
 // value is a property as one source gives it.
 type value struct {
 	configfile.Place
-	text  string
-	typed any // a bool, int64 or float64, if YAML gave it that type
-	rank  int // of its source; the higher wins
+	text    string
+	typed   any  // a bool, int64 or float64, if YAML gave it that type
+	garbled bool // it was saved as UTF-8, and read as ISO-8859-1
+	rank    int  // of its source; the higher wins
 }
 
 // identity is what the spellings of one element share.
@@ -195,8 +197,13 @@ func parseProperties(name string, data []byte) ([]*node, error) {
 		}
 		for key, text := range parsed.Map() {
 			n, _ := p.descend(documents[len(documents)-1], 0, key, at)
-			n.value = &value{Place: at, text: text}
+			n.value = &value{Place: at, text: text, garbled: garbled(text)}
 		}
 	}
 	return documents, p.err
+}
+
+func garbled(text string) bool {
+	saved, err := charmap.ISO8859_1.NewEncoder().String(text)
+	return err == nil && saved != text && utf8.ValidString(saved)
 }

@@ -127,6 +127,9 @@ func (k key) expand(v *value) string {
 	default:
 		k.check(err)
 	}
+	if v.garbled {
+		k.warn(`looks like UTF-8, but is read as ISO-8859-1, as Boot reads it; write its characters as \uXXXX`)
+	}
 	k.check(configfile.CheckText(text))
 	return text
 }

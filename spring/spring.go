@@ -18,6 +18,7 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/broker"
+	"github.com/warren/warren/deadletter"
 	"github.com/warren/warren/middleware"
 	"github.com/warren/warren/topology"
 )
@@ -72,6 +73,7 @@ func (c *Config) NewRouter(b broker.Broker, opts ...warren.Option) *warren.Route
 	r := warren.NewRouter(b, c.Topology, append([]warren.Option{warren.RouteDefaults(defaults...)}, opts...)...)
 	r.Use(middleware.Standard(c.Middleware)...)
 	r.Use(Decompress(DefaultMaxDecompressed))
+	deadletter.Mount(r)
 	return r
 }
 
@@ -118,6 +120,9 @@ func Load(path string, opts ...Option) (*Config, error) {
 		return nil, err
 	}
 	warnOfUnread(rabbit, auto)
+	if !rabbit.exists() && !auto.exists() {
+		auto.warn("is not set, and nor is spring.rabbitmq, so there is no topology and the broker is localhost")
+	}
 	c.Warnings = s.warnings
 	for _, w := range c.Warnings {
 		cmp.Or(o.log, slog.Default()).Warn("warren: "+w.Problem, "setting", w.Key, "source", w.Source)

@@ -54,7 +54,7 @@ func ParseYAML(name string, data []byte) ([]*Node, error) {
 		if err := decoder.Decode(&raw); errors.Is(err, io.EOF) {
 			return documents, nil
 		} else if err != nil {
-			return nil, syntaxError(name, err)
+			return nil, syntaxError(name, text, err)
 		}
 		switch document, err := b.build(raw.Content[0], 0); {
 		case err != nil:
@@ -72,12 +72,16 @@ var (
 	anchorName  = regexp.MustCompile(`unknown anchor .* referenced`) // an unquoted password, for all we know
 )
 
-func syntaxError(name string, err error) error {
+func syntaxError(name, text string, err error) error {
 	parts := yamlProblem.FindStringSubmatch(err.Error())
 	line, _ := strconv.Atoi(parts[1])
 	problem := anchorName.ReplaceAllString(parts[2], "an alias has no anchor; quote a value that starts with *")
 	if strings.Contains(problem, "cannot start any token") {
+		line = max(line, 1) // the library leaves the first line unnamed
 		problem += "; indent with spaces, not tabs, and quote a value that starts with @, % or `"
+	}
+	if before, _, found := strings.Cut(text, "\u00a0"); found {
+		problem += fmt.Sprintf("; line %d has a no-break space, which is not a space to YAML", 1+strings.Count(before, "\n"))
 	}
 	return &Error{Place: Place{name, line}, Problem: "not valid YAML: " + problem}
 }

@@ -17,10 +17,10 @@ queues:
 	_, err = file.Parse("warren.yml", []byte(`
 queues:
   billing:
-    max-lenght: 1000
+    max-len: 1000
 `))
 	fmt.Println(err)
 	// Output:
 	// 24h0m0s <nil>
-	// warren.yml:4: queues.billing.max-lenght: unknown key; the nearest valid key is "max-length"
+	// warren.yml:4: queues.billing.max-len: unknown key; the nearest valid key is "max-length"
 }

@@ -136,6 +136,8 @@ func TestMistakesNameTheirPlace(t *testing.T) {
 		{"queues:\n  ${A}:", "t.yml:2: queues.${A}: placeholders work in values"},
 		{"queues:\n  - a", "t.yml:1: queues: want keys and values"},
 		{"queues:\n\ta:", "t.yml:2: not valid YAML"},
+		{"queues:\n  a:\u00a0b\n  c:", "line 2 has a no-break space"},
+		{"```yaml", "t.yml:1: not valid YAML"},
 		{"queues:\n---\nqueues:", "t.yml:3: a second document"},
 		{"bindings:\n  b:\n    routing-key: #", "t.yml:3: bindings.b.routing-key: has no value"},
 		{"enabled: true\nexternal: true", "t.yml:1: enabled: contradicts external"},
