@@ -49,26 +49,6 @@ func (b *Broker) DeadLettered(queue string) []*broker.Message {
 	return b.recorded(shelf{deadLettered, b.known(queue)})
 }
 
-// Queued returns the messages that wait in queue, and leaves them there. As with
-// any look into a RabbitMQ queue, they count as delivered and given back.
-func (b *Broker) Queued(queue string) []*broker.Message {
-	b.t.Helper()
-	ctx, cancel := b.context()
-	defer cancel()
-	browser, err := b.Browse(ctx, queue)
-	b.must(err)
-	defer func() { b.must(browser.Close(ctx)) }()
-	var queued []*broker.Message
-	for {
-		d, err := browser.Next(ctx)
-		b.must(err)
-		if d == nil {
-			return queued
-		}
-		queued = append(queued, &d.Message)
-	}
-}
-
 // known fails the test on a misspelled queue, whose empty record would pass for a result.
 func (b *Broker) known(queue string) string {
 	b.t.Helper()

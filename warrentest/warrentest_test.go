@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"reflect"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -250,6 +251,20 @@ func TestWaitWithAPausedRoute(t *testing.T) {
 	}
 }
 
+func TestQueuedKeepsTheOrder(t *testing.T) {
+	everywhere(t, func(t *testing.T, b *warrentest.Broker, q, other string) {
+		serve(b, quick, succeed, q, other)
+		var msgs []*warren.Message
+		for i := range 100 {
+			msgs = append(msgs, &warren.Message{RoutingKey: other, ID: fmt.Sprint(i, " ")})
+		}
+		b.Send(msgs...)
+		for range 3 {
+			equal(t, "queued", ids(b.Queued(other)), ids(msgs))
+		}
+	})
+}
+
 func TestFailNextPublish(t *testing.T) {
 	everywhere(t, func(t *testing.T, b *warrentest.Broker, q, other string) {
 		results := make(chan error, 3)
@@ -389,4 +404,21 @@ func TestMistakesFailTheTestAndSayWhy(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		fails(t, "cannot be used inside synctest", func(t testing.TB) { warrentest.Dial(t, "unused://") })
 	})
+}
+
+// BenchmarkSend sends messages that each fail once. The time for one should
+// hardly grow with their number.
+func BenchmarkSend(b *testing.B) {
+	for _, n := range []int{1000, 10_000} {
+		b.Run(strconv.Itoa(n), func(b *testing.B) {
+			w := warrentest.New(b)
+			serve(w, middleware.RetryPolicy{Initial: time.Millisecond}, func(_ context.Context, m *warren.Message) error {
+				return map[int]error{1: errBusy}[m.Attempt]
+			}, "q")
+			for b.Loop() {
+				w.Send(slices.Repeat([]*warren.Message{{RoutingKey: "q"}}, n)...)
+			}
+			b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*n), "ns/message")
+		})
+	}
 }
