@@ -3,6 +3,7 @@ package broker
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"sync"
 )
 
@@ -58,6 +59,11 @@ func (c *Conn) Close() error {
 	c.stop()
 	c.links.Wait()
 	return nil
+}
+
+// Format implements fmt.Formatter, as fmt cannot hide a [Secret] in an unexported field.
+func (c *Conn) Format(f fmt.State, _ rune) {
+	_, _ = fmt.Fprintf(f, "broker.Conn%v", c.config.Addresses)
 }
 
 // Status implements [Broker]. It is connected only if both connections are.

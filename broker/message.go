@@ -2,6 +2,7 @@ package broker
 
 import (
 	"maps"
+	"math"
 	"slices"
 	"time"
 
@@ -127,7 +128,7 @@ func (d *Delivery) Arrive(queue string) {
 	if n, ok := field.Int(h[headerReturns]); ok && d.Redelivered {
 		d.Returns = int(n)
 	}
-	if n, ok := field.Int(h[headerPriority]); ok {
+	if n, ok := field.Int(h[headerPriority]); ok && n > maxWaitingPriority && n <= math.MaxUint8 {
 		d.Priority = uint8(n)
 	}
 	remove(h, headerReturns, headerAcquired, headerPriority, headerPublish)
