@@ -27,6 +27,7 @@ type Router struct {
 	defaults     []RouteOption
 	ready        chan struct{}
 	keeper       keeper
+	quarantine   quarantine
 
 	mu         sync.Mutex
 	middleware []Middleware

@@ -170,7 +170,7 @@ func (s *subscription) stopIntake() {
 
 // setAside leaves j for the closing of the channel to give back. The caller holds the lock.
 func (s *subscription) setAside(j *job) {
-	if j.worn() && j.whole == nil && s.open.Err() == nil {
+	if j.renewable() && s.open.Err() == nil {
 		s.worn = append(s.worn, j)
 	}
 }

@@ -46,13 +46,17 @@ func (w *worker) run() {
 	for w.take() {
 		results = append(results[:0], make([]result, len(w.jobs))...)
 		first := w.jobs[0]
-		if first.suspect() {
-			first.sub.isolate(first)
+		run := func() {
+			if rt.batch != nil {
+				rt.runBatch(w.jobs, results)
+			} else {
+				rt.runChain(first, &results[0])
+			}
 		}
-		if rt.batch != nil {
-			rt.runBatch(w.jobs, results)
+		if first.suspect() {
+			first.sub.isolate(first, run)
 		} else {
-			rt.runChain(first, &results[0])
+			run()
 		}
 		w.finish(results)
 		clear(results)
