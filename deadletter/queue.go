@@ -23,7 +23,7 @@ var (
 
 	// ErrRisky means that looking at the queue may harm it, for the reason that
 	// the error gives. Nothing was done. See [Queue.AcceptRisk].
-	ErrRisky = errors.New("looking may lose letters")
+	ErrRisky = errors.New("looking may do harm")
 )
 
 // Queue is a dead-letter queue. Broker and Name are required.

@@ -275,3 +275,17 @@ func TestNames(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 }
+
+// A quorum queue's channel holds back a burst of acknowledgements, and forgets
+// them if it is closed meanwhile.
+func TestRemovedLettersStayRemoved(t *testing.T) {
+	x := newFixture(t, topology.Queue{})
+	for range 5 {
+		x.fill(150)
+		for _, f := range []deadletter.Filter{{Cause: "timeout"}, {}} {
+			_, err := x.Discard(t.Context(), f)
+			must(t, err)
+			sameIDs(t, x.ids(f), nil)
+		}
+	}
+}

@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/http"
 	"os"
 	"os/exec"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -247,6 +249,30 @@ func TestKilledReplayLosesNone(t *testing.T) {
 	if child.Wait() == nil {
 		t.Fatal("the replay ended before it was killed")
 	}
+	x.finishReplay(n)
+}
+
+func TestLostConnectionLosesNone(t *testing.T) {
+	const n = 3000
+	v := rabbittest.NewVHost(t)
+	x := fixtureOn(t, rabbittest.Dial(t, v.URL), "work", topology.Queue{})
+	x.fill(n)
+	user, url := v.User(".*", ".*", ".*")
+	cut := sync.OnceFunc(func() { v.Do(http.MethodDelete, "connections/username/"+user, nil) })
+	q := deadletter.Queue{Broker: rabbittest.Dial(t, url), Name: x.Name, Progress: func(done, _ int) {
+		if done > 100 {
+			cut()
+		}
+	}}
+	if report, err := q.Replay(t.Context(), deadletter.Filter{}, deadletter.ReplayOptions{Rate: 300}); err == nil || report.Replayed == 0 {
+		t.Fatalf("got %+v, %v; want a part replayed, and an error", report, err)
+	}
+	x.finishReplay(n)
+}
+
+// finishReplay replays what a broken replay of n letters left, and checks that all arrive.
+func (x *fixture) finishReplay(n int) {
+	t := x.t
 	rabbittest.Eventually(t, "the broker takes the letters back", func() bool {
 		dead, _ := x.Broker.InspectQueue(t.Context(), x.Name)
 		sent, _ := x.Broker.InspectQueue(t.Context(), x.work)

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"log/slog"
 	"slices"
 	"strings"
 	"time"
@@ -16,6 +15,11 @@ import (
 	"github.com/warren/warren/broker"
 	"github.com/warren/warren/internal/wait"
 	"github.com/warren/warren/topology"
+)
+
+const (
+	headerScheduled = "x-warren-scheduled"
+	busyPause       = 30 * time.Second
 )
 
 // Command is the JSON body of a requeue command.
@@ -92,14 +96,16 @@ func (s *requeuer) Handle(ctx context.Context, m *warren.Message) error {
 	// It gives no letter back, so it wears no delivery limit.
 	q, r := Queue{Broker: s.router.Broker(), Name: c.DeadLetterQueue, AcceptRisk: true}, &replay{threshold: s.Threshold}
 	err := r.run(ctx, q, f)
-	level := slog.LevelInfo
-	if len(r.Stayed) > 0 {
-		level = slog.LevelWarn
+	if log := s.router.Logger().With("queue", q.Name, "requeued", r.Replayed); len(r.Stayed) > 0 {
+		log.WarnContext(ctx, "warren: requeue command left letters behind", "stayed", r.Stayed)
+	} else if err == nil || r.Replayed > 0 {
+		log.InfoContext(ctx, "warren: requeue command ran")
 	}
-	s.router.Logger().Log(ctx, level, "warren: requeue command", "queue", q.Name, "requeued", r.Replayed, "stayed", r.Stayed, "error", err)
 	switch {
+	case err != nil && m.Headers[headerScheduled] == true:
+		return warren.Discard(err) // the schedule sends another
 	case errors.Is(err, ErrBusy) && r.Replayed == 0:
-		return warren.Requeue(err)
+		return warren.RetryAfter(err, busyPause)
 	case err != nil && r.Replayed > 0 && f.Limit > 0:
 		return warren.Discard(fmt.Errorf("the requeue command stopped after %d letters; again, it would move too many: %w", r.Replayed, err))
 	}
@@ -144,6 +150,6 @@ func (s *requeuer) sendCommand(ctx context.Context, queue string) error {
 	if queue == s.ownDeadLetters || s.empty(ctx, queue) {
 		return nil
 	}
-	m := broker.Message{Exchange: s.Exchange.Name, RoutingKey: s.RoutingKey}
+	m := broker.Message{Exchange: s.Exchange.Name, RoutingKey: s.RoutingKey, Headers: map[string]any{headerScheduled: true}}
 	return broker.PublishJSON(ctx, s.router.Broker(), m, Command{queue, s.MessageCount})
 }

@@ -56,8 +56,8 @@ func (q Queue) takeTurn(ctx context.Context, f Filter) (*turn, error) {
 	t.lock, err = q.acquire(ctx)
 	if errors.Is(err, topology.ErrAccessRefused) {
 		if err = nil; !q.AcceptRisk {
-			err = fmt.Errorf("queue %q: %w from sight or change their order: nothing keeps a second reader out, "+
-				"as this user may not configure and read the queue %q", q.Name, ErrRisky, lockName(q.Name))
+			err = q.risky(fmt.Sprintf("this user may not configure and read the lock, queue %q, "+
+				"so a second reader would hide letters and change their order", lockName(q.Name)))
 		}
 	}
 	if err != nil {

@@ -43,9 +43,6 @@ func (a *app) reads(cmd *cobra.Command, run func(r *reading, args []string) erro
 			return err
 		}
 		r.queue.Broker, r.queue.Name = b, args[0]
-		if state, err := b.InspectQueue(cmd.Context(), args[0]); err == nil && state.Consumers > 0 {
-			a.note("Queue %q has %s; messages that they hold cannot be seen.", args[0], counted(state.Consumers, "consumer"))
-		}
 		return run(r, args[1:])
 	}
 	return cmd
@@ -65,10 +62,13 @@ func queueAnd(least, most int) cobra.PositionalArgs {
 func (r *reading) do(doing string, f func() error) error {
 	ctx := r.cmd.Context()
 	for {
-		var clear func()
-		r.queue.Progress, clear = r.progress(doing)
+		var erase func()
+		r.queue.Progress, erase = r.progress(doing)
 		err := f()
-		clear()
+		erase()
+		if err == nil {
+			r.noteConsumers()
+		}
 		if !errors.Is(err, deadletter.ErrRisky) || r.queue.AcceptRisk {
 			return err
 		}
@@ -80,6 +80,12 @@ func (r *reading) do(doing string, f func() error) error {
 			return err
 		}
 		r.queue.AcceptRisk = true
+	}
+}
+
+func (r *reading) noteConsumers() {
+	if state, err := r.conn.InspectQueue(r.cmd.Context(), r.queue.Name); err == nil && state.Consumers > 0 {
+		r.note("Queue %q has %s, whose messages are out of sight.", r.queue.Name, counted(state.Consumers, "consumer"))
 	}
 }
 

@@ -110,9 +110,9 @@ queue, from where they can be replayed. If any line is bad, none is added.`,
 			if err != nil {
 				return err
 			}
-			update, clear := a.progress("Importing")
+			update, erase := a.progress("Importing")
 			n, err := deadletter.Queue{Broker: b, Name: args[0], Progress: update}.Import(cmd.Context(), file)
-			clear()
+			erase()
 			if err != nil {
 				err = fmt.Errorf("importing %s: %w", name, err)
 			}

@@ -14,6 +14,7 @@ const (
 	exitAttention   = 3 // the command ran, and found or left something to look at
 	exitBusy        = 4
 	exitInterrupted = 130
+	exitPipe        = 141 // whatever read the output has left
 )
 
 // exitError is an error with an exit code of its own.

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/signal"
 	"runtime/debug"
@@ -66,6 +67,9 @@ the queue, 130 interrupted.`
 	a.close()
 	if err == nil {
 		return 0
+	}
+	if errors.Is(err, syscall.EPIPE) && errors.As(err, new(*fs.PathError)) { // of the output, not of the broker's socket
+		return exitPipe
 	}
 	code := exitCode(err)
 	if !started {
