@@ -17,23 +17,19 @@ const (
 
 	// RabbitMQ 3.13 gives back at most 32 batches of one channel in order.
 	batchesPerHand = 30
-
-	// A channel has about this many settlements under way to a quorum queue. It
-	// keeps any more until the queue answers, and forgets them if it is closed first.
-	burst = 30
 )
 
 // hands holds the letters of a pass, in queue order, over as many browsers as it takes.
 type hands struct {
 	queue Queue
-	shape shape
 	share int
 	all   []*hand
 }
 
 type hand struct {
 	broker.Browser
-	held, removed, batches int
+	held, batches int
+	removes       bool
 }
 
 func (h *hands) latest() *hand { return h.all[len(h.all)-1] }
@@ -46,12 +42,12 @@ func (h *hands) full() bool {
 	if last.held == 0 {
 		last.batches = 0
 	}
-	return last.batches >= batchesPerHand || last.removed > 0 && last.held >= h.share
+	return last.batches >= batchesPerHand || last.removes && last.held >= h.share
 }
 
-// take returns up to n more letters. Subscribing for them is many times faster,
-// where the queue outlives that.
-func (h *hands) take(ctx context.Context, n int, patience time.Duration) (batch []*broker.Delivery, err error) {
+// take returns up to n more letters. It subscribes for them, which is many times
+// faster, only if the queue is lasting.
+func (h *hands) take(ctx context.Context, n int, lasting bool) (batch []*broker.Delivery, err error) {
 	if h.full() {
 		// After a reconnection a new browser would work, but start from the head.
 		if err := h.sync(ctx); err != nil {
@@ -65,8 +61,8 @@ func (h *hands) take(ctx context.Context, n int, patience time.Duration) (batch 
 	}
 	last := h.latest()
 	defer func() { last.held, last.batches = last.held+len(batch), last.batches+1 }()
-	if b, ok := last.Browser.(broker.BatchBrowser); ok && h.shape.lasting {
-		return b.Take(ctx, n, patience)
+	if b, ok := last.Browser.(broker.BatchBrowser); ok && lasting {
+		return b.Take(ctx, n, silence)
 	}
 	for range n {
 		d, err := last.Next(ctx)
@@ -82,7 +78,7 @@ func (h *hands) take(ctx context.Context, n int, patience time.Duration) (batch 
 func (h *hands) remove(tag uint64) {
 	last := h.latest()
 	last.Settle(tag, broker.Ack)
-	last.held, last.removed = last.held-1, last.removed+1
+	last.held, last.removes = last.held-1, true
 }
 
 // sync returns an error if the broker has taken back the latest batch.
@@ -95,25 +91,6 @@ func (h *hands) sync(ctx context.Context) error {
 
 func (h *hands) holding() bool {
 	return slices.ContainsFunc(h.all, func(one *hand) bool { return one.held > 0 })
-}
-
-// flush makes sure that closing forgets no removal. Only asking the queue for a
-// letter shows that it has answered all that came before.
-func (h *hands) flush(ctx context.Context) error {
-	if len(h.all) == 0 || h.shape.classic || h.latest().removed < burst {
-		return nil
-	}
-	if h.shape.lasting && h.latest().held == 0 { // whole batches go as one settlement
-		return nil
-	}
-	state, err := h.queue.Broker.InspectQueue(ctx, h.queue.Name)
-	if err == nil {
-		err = h.sync(ctx)
-	}
-	if err == nil {
-		_, err = h.take(ctx, 1, silence*time.Duration(min(state.Messages, 1)))
-	}
-	return err
 }
 
 // giveBack closes the browsers. The queue learns of each closing a little later,

@@ -39,7 +39,7 @@ func (t *turn) pass(ctx context.Context, f Filter, handle func(*pass, []*Letter)
 	if t.gone >= t.total {
 		return nil
 	}
-	p := &pass{turn: t, hands: hands{queue: t.Queue, shape: t.shape, share: max(minShare, t.total/maxShares)}, left: t.total - t.gone, batch: firstBatch}
+	p := &pass{turn: t, hands: hands{queue: t.Queue, share: max(minShare, t.total/maxShares)}, left: t.total - t.gone, batch: firstBatch}
 	later, cancel := lingering(ctx)
 	defer cancel()
 
@@ -81,7 +81,7 @@ func (t *turn) sentBack(d *broker.Delivery) bool { return d.Headers[headerTurn] 
 // take returns the next batch, of at most the given size.
 func (p *pass) take(ctx context.Context, most int) ([]*broker.Delivery, error) {
 	n := min(p.batch, most)
-	batch, err := p.hands.take(ctx, n, silence)
+	batch, err := p.hands.take(ctx, n, p.lasting)
 	if err != nil {
 		return nil, fmt.Errorf("reading was cut short, and the broker has taken back what was held: %w", err)
 	}
@@ -122,9 +122,6 @@ func (p *pass) close(ctx context.Context) error {
 	for err == nil && !p.classic && p.risk == "" && p.hands.holding() && p.left > 0 && !p.passed {
 		_, err = p.take(ctx, p.left)
 		p.report(0)
-	}
-	if err == nil {
-		err = p.hands.flush(ctx)
 	}
 	return cmp.Or(p.hands.giveBack(ctx), err)
 }

@@ -67,7 +67,7 @@ type requeuer struct {
 }
 
 func parseCron(text string) (cron.Schedule, error) {
-	schedule, err := cron.NewParser(cron.Second | cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow | cron.Descriptor | cron.Extended).Parse(text)
+	schedule, err := cron.MustNewParser(cron.Second | cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow | cron.Descriptor | cron.Extended).Parse(text)
 	if err == nil && schedule.Next(time.Now()).IsZero() {
 		err = errors.New("no such day comes")
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/subtle"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -92,6 +93,8 @@ func serve(ctx context.Context, listener net.Listener, h http.Handler) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
 	defer cancel()
 	err := server.Shutdown(ctx)
-	<-failed
+	if failure := <-failed; !errors.Is(failure, http.ErrServerClosed) {
+		return failure
+	}
 	return err
 }
