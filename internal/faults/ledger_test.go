@@ -30,6 +30,7 @@ const (
 	handled event = iota
 	failed
 	overlapped // it ran while another with its key did
+	renewed    // it was sent to the back of its queue
 	ready      // this and the next are pulses
 	unready
 )
@@ -52,6 +53,7 @@ type ledger struct {
 	overlaps     int
 	repeats      [routes]int // times that an id was handled beyond the first
 	slowestRetry time.Duration
+	lastRetry    time.Time
 }
 
 // position is a number of ids on each route.
@@ -59,7 +61,8 @@ type position [routes]int
 
 type account struct {
 	confirmed     bool
-	overtaken     bool  // by a later id with its key
+	overtaken     bool // by a later id with its key
+	renewed       bool
 	attempts      uint8 // a bit for each that was made
 	handled, dead uint16
 	deadAttempts  uint8         // as its dead letter says; 0 if the broker dead-lettered it
@@ -85,6 +88,9 @@ func (l *ledger) publish(ctx context.Context, b broker.Publisher, r route, n int
 	msgs := make([]*broker.Message, n)
 	for i := range msgs {
 		msgs[i] = &broker.Message{Exchange: l.service.Name, RoutingKey: r.String()}
+		if l.service.Padding > 0 {
+			msgs[i].Headers = map[string]any{"padding": make([]byte, l.service.Padding)}
+		}
 		for part := range r.parts() {
 			msgs[i].Body = binary.BigEndian.AppendUint32(msgs[i].Body, uint32(first+i*r.parts()+part))
 		}
@@ -113,6 +119,9 @@ func (l *ledger) record(e entry) {
 	case overlapped:
 		l.overlaps++
 		return
+	case renewed:
+		l.accounts[e.Route][e.N].renewed = true
+		return
 	}
 	a, now, attempt := &l.accounts[e.Route][e.N], time.Since(l.began), uint8(1)<<(e.Attempt-1)
 	l.reached[e.Instance][e.Route] = max(l.reached[e.Instance][e.Route], int(e.N)+1)
@@ -120,7 +129,9 @@ func (l *ledger) record(e entry) {
 		l.slowestRetry = max(l.slowestRetry, now-a.failedAt)
 	}
 	if a.attempts |= attempt; e.Event == failed {
-		a.failedAt = now
+		if a.failedAt = now; e.Attempt < l.service.fate(e.Route, e.N).attempts() {
+			l.lastRetry = time.Now()
+		}
 		return
 	}
 	l.handledBy[e.Instance]++
@@ -128,7 +139,7 @@ func (l *ledger) record(e entry) {
 		l.repeats[e.Route]++
 	} else if e.Route == ordered {
 		newest := &l.newestOfKey[e.N%keys]
-		a.overtaken = e.N < *newest && !l.service.fate(ordered, e.N).retried()
+		a.overtaken = e.N < *newest
 		*newest = max(*newest, e.N)
 	}
 }
@@ -137,6 +148,13 @@ func (l *ledger) duplicates() [routes]int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.repeats
+}
+
+// retryWaiting reports whether an id has just failed that has attempts left.
+func (l *ledger) retryWaiting() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return time.Since(l.lastRetry) < l.service.Retry/2
 }
 
 // issued returns how far the publishers have got.
@@ -198,19 +216,20 @@ func (l *ledger) collectDeadLetters(t *testing.T, ch *amqp.Channel) {
 // balance is the ledger's verdict. It counts ids.
 type balance struct {
 	messages, confirmed, dead int
+	renewed                   int // of the ordered route
 
 	lost        int // confirmed, and neither handled nor dead-lettered
 	duplicated  int // times that one was handled or dead-lettered beyond the first
 	falselyDead int // dead-lettered, though the handler would have taken it
 	miscounted  int // it skipped an attempt, or had too few or too many
-	outOfOrder  int // overtaken by, or run alongside, another with its key
+	outOfOrder  int // run alongside another with its key, or overtaken by one though no copy was made
 
 	examples []string
 }
 
 func (b balance) String() string {
-	return fmt.Sprintf("%d messages confirmed, holding %d ids; %d dead-lettered; lost %d, duplicated %d, falsely dead %d, miscounted %d, out of order %d",
-		b.messages, b.confirmed, b.dead, b.lost, b.duplicated, b.falselyDead, b.miscounted, b.outOfOrder)
+	return fmt.Sprintf("%d messages confirmed, holding %d ids; %d dead-lettered, %d sent round; lost %d, duplicated %d, falsely dead %d, miscounted %d, out of order %d",
+		b.messages, b.confirmed, b.dead, b.renewed, b.lost, b.duplicated, b.falselyDead, b.miscounted, b.outOfOrder)
 }
 
 func (l *ledger) balance() balance {
@@ -232,10 +251,16 @@ func (l *ledger) balance() balance {
 			f, ends := l.service.fate(r, uint32(id)), int(a.handled+a.dead)
 			b.confirmed, b.dead, b.duplicated = b.confirmed+1, b.dead+min(int(a.dead), 1), b.duplicated+max(ends-1, 0)
 			count(&b.lost, "lost", ends == 0)
+			if l.service.packedWithCrash(r, uint32(id)) {
+				continue // the broker dead-letters the whole message, whatever became of its parts
+			}
 			count(&b.falselyDead, "falsely dead", a.dead > 0 && !f.dies())
 			count(&b.miscounted, "miscounted", ends > 0 && (a.handled > 0 || f.dies()) &&
 				(a.attempts != 1<<f.attempts()-1 || a.dead > 0 && a.deadAttempts != f.attempts()))
-			count(&b.outOfOrder, "out of order", a.overtaken)
+			count(&b.outOfOrder, "out of order", a.overtaken && !a.renewed && !f.retried())
+			if a.renewed {
+				b.renewed++
+			}
 		}
 	}
 	return b

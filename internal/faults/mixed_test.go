@@ -13,6 +13,7 @@ const retryWait = 500 * time.Millisecond // long enough that a fault always find
 func TestLedgerOnACluster(t *testing.T) {
 	rt.URL(t)
 	tr := newTrial(t, ownNodes(t, 3, impatient), service{Routes: quorumRoutes, Mixed: true, Retry: retryWait, Standby: true})
+	tr.pace.Store(int64(30 * time.Millisecond))
 	tr.begin(3, 10)
 	tr.strike(0, map[*fault]int{connectedKill: 1, leaderKill: 1, rollingRestart: 1, cut: 1, serviceKill: 1})
 	b := tr.end(rt.Patience)

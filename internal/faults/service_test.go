@@ -70,11 +70,9 @@ const (
 	failsForGood // with a permanent error
 )
 
-// attempts returns how many the handler gets to the end of.
+// attempts returns how many it takes.
 func (f fate) attempts() uint8 {
 	switch f {
-	case crashes:
-		return 0
 	case panicsOnce:
 		return 2
 	case failsTwice, failsAlways:
@@ -98,6 +96,7 @@ type service struct {
 	Retry    time.Duration           // the first wait
 	Work     map[route]time.Duration // what every call of a handler takes
 	Crash    map[route]uint32        // an id that kills the process
+	Padding  int                     // bytes of header on every message
 	AckEarly bool                    // the mistake that the ledger must catch
 	Standby  bool                    // instances take the ordered queue one at a time
 }
@@ -112,6 +111,12 @@ func (s service) fate(r route, id uint32) fate {
 		return [...]fate{slow, failsTwice, slow, panicsOnce, slow, failsAlways, slow, failsForGood, slow, requeued}[n]
 	}
 	return succeeds
+}
+
+// packedWithCrash reports whether id is in the same message as one that crashes.
+func (s service) packedWithCrash(r route, id uint32) bool {
+	crash, ok := s.Crash[r]
+	return ok && int(id)/r.parts() == int(crash)/r.parts()
 }
 
 func (s service) topology() topology.Config {
@@ -151,6 +156,21 @@ func (s service) router(b broker.Broker, log *slog.Logger, record func(entry)) *
 		}
 	}
 	return router
+}
+
+// noteRenewals records the ordered route's messages that the router sends to the
+// back of their queue, to save them from its delivery limit.
+func (s service) noteRenewals(record func(entry)) broker.PublishMiddleware {
+	return func(next broker.Publisher) broker.Publisher {
+		return broker.PublisherFunc(func(ctx context.Context, msgs ...*broker.Message) error {
+			for _, m := range msgs {
+				if m.Exchange == "" && m.RoutingKey == s.queue(ordered) && m.Delay == 0 {
+					record(entry{Event: renewed, Route: ordered, N: idOf(m.Body)})
+				}
+			}
+			return next.Publish(ctx, msgs...)
+		})
+	}
 }
 
 func unpack(m *warren.Message) (parts []*warren.Message, _ error) {

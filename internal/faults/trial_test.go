@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -30,6 +31,7 @@ type trial struct {
 	proxies   []*proxy
 	processes []*process
 
+	pace           atomic.Int64 // a publisher's pause between bursts
 	stopPublishing func()
 	recoveries     recoveries
 }
@@ -37,12 +39,13 @@ type trial struct {
 // newTrial declares the service's topology, and starts nothing yet.
 func newTrial(t *testing.T, nodes []*servers.RabbitMQ, s service) *trial {
 	t.Log("seed", *seed)
-	s.Name = fmt.Sprintf("trial%d", rand.Uint32())
+	s.Name = unique("trial")
 	tr := &trial{nodes: nodes, rand: rand.New(rand.NewPCG(*seed, 0)), stopPublishing: func() {}, recoveries: recoveries{}}
 	for _, node := range nodes {
 		p := newProxy(t, address(node))
 		tr.proxies, s.Addresses = append(tr.proxies, p), append(s.Addresses, p.address)
 	}
+	tr.pace.Store(int64(2 * time.Millisecond))
 	tr.ledger = newLedger(s)
 	tr.launcher = newLauncher(t, tr.ledger, newTranscript(t))
 	b := rt.Dial(t, nodes[0].URL())
@@ -86,7 +89,7 @@ func (tr *trial) begin(instances, burst int) {
 	for _, r := range tr.service.Routes {
 		publishers.Go(func() {
 			sent, at := 0, time.Now() // the last burst that was confirmed whole
-			for wait.Sleep(ctx, 2*time.Millisecond) {
+			for wait.Sleep(ctx, time.Duration(tr.pace.Load())) {
 				// Handlers never reach what was lost, so it does not wait for ever.
 				if sent-tr.progress()[r] > 2*burst*r.parts() && time.Since(at) < 2*time.Second {
 					continue
@@ -111,8 +114,14 @@ func (tr *trial) begin(instances, burst int) {
 // and returns how long that took.
 func (tr *trial) resumed(after string) time.Duration {
 	tr.t.Helper()
+	dbg := false // DBG
 	start, from := time.Now(), tr.issued()
 	for ; !tr.past(from, len(tr.processes)); time.Sleep(2 * time.Millisecond) {
+		if !dbg && time.Since(start) > 2*time.Second {
+			dbg = true
+			tr.locked(func() { tr.t.Log("DBG", after, from, tr.reached) })
+			tr.t.Log("DBG", tr.issued())
+		}
 		if tr.expectRunning(); time.Since(start) > 2*rt.Patience {
 			tr.t.Fatalf("stalled after %s: published up to %v then and %v now, handled up to %v", after, from, tr.issued(), tr.progress())
 		}
@@ -166,12 +175,7 @@ func (tr *trial) end(patience time.Duration) balance {
 	tr.t.Helper()
 	tr.stopPublishing()
 	tr.settle(tr.t, tr.nodes[0].URL(), patience, tr.expectRunning)
-	rt.Eventually(tr.t, "every instance reports that it is healthy", func() (all bool) {
-		tr.locked(func() {
-			all = !slices.ContainsFunc(tr.pulses[:len(tr.processes)], func(e entry) bool { return e.Event != ready })
-		})
-		return all
-	})
+	tr.awaitHealthy()
 	for _, p := range tr.processes {
 		p.stop()
 	}
@@ -183,6 +187,19 @@ func (tr *trial) end(patience time.Duration) balance {
 		tr.t.Logf("slowest retry %v; recovery:\n%v", tr.slowestRetry.Round(time.Millisecond), tr.recoveries)
 	}
 	return tr.settle(tr.t, tr.nodes[0].URL(), 0, func() {})
+}
+
+// awaitHealthy waits for every instance to say so afresh.
+func (tr *trial) awaitHealthy() {
+	tr.t.Helper()
+	tr.locked(func() { clear(tr.pulses[:]) })
+	rt.Eventually(tr.t, "every instance reports that it is healthy", func() (all bool) {
+		tr.expectRunning()
+		tr.locked(func() {
+			all = !slices.ContainsFunc(tr.pulses[:len(tr.processes)], func(e entry) bool { return e.Event != ready })
+		})
+		return all
+	})
 }
 
 // fault is one thing that goes wrong. Its strike calls reachable at the moment
@@ -253,6 +270,7 @@ func (tr *trial) eachProxy(f func(*proxy)) {
 }
 
 func (tr *trial) restart(sig syscall.Signal, reachable func()) {
+	rt.Eventually(tr.t, "a retry is waiting", tr.retryWaiting)
 	tr.nodes[0].Stop(sig)
 	rt.Must(tr.t, tr.nodes[0].Start(tr.t.Context()))
 	reachable()
@@ -262,7 +280,9 @@ func (tr *trial) restart(sig syscall.Signal, reachable func()) {
 func (tr *trial) without(node *servers.RabbitMQ, sig syscall.Signal, reachable func()) {
 	node.Stop(sig)
 	reachable()
+	pace := tr.pace.Swap(int64(250 * time.Millisecond)) // a trickle leaves the node some processor to start on
 	rt.Must(tr.t, node.Start(tr.t.Context()))
+	tr.pace.Store(pace)
 	tr.resumed("a node came back")
 }
 
