@@ -8,10 +8,10 @@ import (
 	"github.com/warren/warren/internal/servers"
 )
 
-// workOff has the service consume a backlog of n, and compares its memory over
-// the first tenth with that over the rest.
-func workOff(t *testing.T, node *servers.RabbitMQ, n int) {
-	tr := newTrial(t, []*servers.RabbitMQ{node}, service{Routes: []route{plain}, Padding: 200})
+// workOff has the service consume a backlog of n messages of this size, and
+// compares its memory over the first tenth with that over the rest.
+func workOff(t *testing.T, node *servers.RabbitMQ, n, size int) {
+	tr := newTrial(t, []*servers.RabbitMQ{node}, service{Routes: []route{plain}, Padding: size})
 	start := time.Now()
 	tr.fill(n)
 	filled := time.Now()
@@ -33,8 +33,8 @@ func workOff(t *testing.T, node *servers.RabbitMQ, n int) {
 	late := peakUntil(n)
 	t.Logf("a backlog of %d, published in %v and consumed in %v: the service's memory peaked at %.1f MiB in the first tenth and %.1f MiB in the rest",
 		n, filled.Sub(start).Round(time.Second), time.Since(filled).Round(time.Second), early, late)
-	// Keeping the messages would take 20 MiB for every 100,000, in padding alone.
-	if late > early+12 || early > 48 {
+	// Keeping the messages would take 40 MB or more.
+	if late > early+12 || early > 32 {
 		t.Error("that is not flat")
 	}
 	b := tr.end(rt.Patience)
@@ -42,4 +42,4 @@ func workOff(t *testing.T, node *servers.RabbitMQ, n int) {
 	expect(t, "duplicates", b.duplicated, 0)
 }
 
-func TestMemoryStaysFlatOverABacklog(t *testing.T) { workOff(t, sharedNode(t), 100_000) }
+func TestMemoryStaysFlatOverABacklog(t *testing.T) { workOff(t, sharedNode(t), 40_000, 1000) }

@@ -127,11 +127,11 @@ func TestDelayedMessagesForADeletedAndAFullQueue(t *testing.T) {
 	})
 	rt.Run(t, g)
 	targets := queues("deleted", "full")
+	targets.DefaultQueue.MaxLength = 2 * each
 	rt.Must(t, topology.Declare(t.Context(), g.admin, targets))
-	v.Policy("limit", "^full$", map[string]any{"max-length": 1})
 	fillers := 0
 	rt.Eventually(t, "the queue is full", func() bool {
-		err := g.admin.Publish(t.Context(), &broker.Message{RoutingKey: "full", ID: unique("filler")})
+		err := g.admin.Publish(t.Context(), &broker.Message{RoutingKey: "full"})
 		if err == nil {
 			fillers++
 		}
@@ -159,11 +159,11 @@ func TestDelayedMessagesForADeletedAndAFullQueue(t *testing.T) {
 	}
 	rt.AwaitDepth(t, g.admin, "full", fillers)
 
-	v.Do(http.MethodDelete, "policies/"+v.Name+"/limit", nil)
+	rt.Take(t, g.admin, "full", fillers)
 	rt.Must(t, topology.Declare(t.Context(), g.admin, targets))
-	for queue, want := range map[string]int{"deleted": each, "full": each + fillers} {
-		for ids := map[string]bool{}; len(ids) < want; {
-			for _, m := range rt.Take(t, g.admin, queue, want-len(ids)) {
+	for queue := range targets.Queues {
+		for ids := map[string]bool{}; len(ids) < each; {
+			for _, m := range rt.Take(t, g.admin, queue, each-len(ids)) {
 				ids[m.ID] = true
 			}
 		}

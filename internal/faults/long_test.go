@@ -43,5 +43,5 @@ func TestLong(t *testing.T) {
 			t.Error("the median recovery is over 2 s")
 		}
 	}
-	t.Run("backlog", func(t *testing.T) { workOff(t, ownNodes(t, 1, "")[0], 1_000_000) })
+	t.Run("backlog", func(t *testing.T) { workOff(t, ownNodes(t, 1, "")[0], 1_000_000, 200) })
 }

@@ -3,7 +3,6 @@ package faults
 import (
 	"context"
 	"errors"
-	"net/http"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -33,17 +32,18 @@ func TestARefusedCopyKeepsItsOriginal(t *testing.T) {
 		allow      func(*rig)
 	}{
 		{"full", "full", errDeclined, func(g *rig) {
-			v.Policy("limit", `^full\.dlq$`, map[string]any{"max-length": 1, "overflow": "reject-publish"})
 			rt.Eventually(g.t, "the queue is full", func() bool {
 				return errors.Is(g.admin.Publish(g.t.Context(), &broker.Message{RoutingKey: "full.dlq"}), broker.ErrRefused)
 			})
-		}, func(*rig) { v.Do(http.MethodDelete, "policies/"+v.Name+"/limit", nil) }},
+		}, func(*rig) {}}, // taking the dead letters makes room
 		{"no-dead-letters", "refused", errDeclined, permit(`^(?!warren\.dlx)`), permit(".*")},
 		{"no-retries", "refused", warren.RetryAfter(errDeclined, time.Millisecond), permit(`^(?!warren\.delay)`), permit(".*")},
 	} {
 		t.Run(c.queue, func(t *testing.T) {
 			var copies, calls atomic.Int64
-			g := newRig(t, userURL, queues(c.queue), broker.Use(func(next broker.Publisher) broker.Publisher {
+			config := queues(c.queue)
+			config.DeadLetter.Queue.MaxLength = 20
+			g := newRig(t, userURL, config, broker.Use(func(next broker.Publisher) broker.Publisher {
 				return broker.PublisherFunc(func(ctx context.Context, msgs ...*broker.Message) error {
 					copies.Add(int64(len(msgs)))
 					return next.Publish(ctx, msgs...)

@@ -114,14 +114,8 @@ func (tr *trial) begin(instances, burst int) {
 // and returns how long that took.
 func (tr *trial) resumed(after string) time.Duration {
 	tr.t.Helper()
-	dbg := false // DBG
 	start, from := time.Now(), tr.issued()
 	for ; !tr.past(from, len(tr.processes)); time.Sleep(2 * time.Millisecond) {
-		if !dbg && time.Since(start) > 2*time.Second {
-			dbg = true
-			tr.locked(func() { tr.t.Log("DBG", after, from, tr.reached) })
-			tr.t.Log("DBG", tr.issued())
-		}
 		if tr.expectRunning(); time.Since(start) > 2*rt.Patience {
 			tr.t.Fatalf("stalled after %s: published up to %v then and %v now, handled up to %v", after, from, tr.issued(), tr.progress())
 		}
