@@ -191,3 +191,21 @@ func TestBatchRouteDoesNotStart(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+// The first copy may yet fail, so one that tires of waiting for it is no duplicate.
+func TestCopyThatStopsWaitingIsRequeued(t *testing.T) {
+	each(t, func(t *testing.T, d *database) {
+		impatient := map[outbox.Dialect]string{
+			outbox.PostgreSQL: d.dsn + "&lock_timeout=50",
+			outbox.MySQL:      d.dsn + "?innodb_lock_wait_timeout=1",
+			outbox.SQLite:     strings.Replace(d.dsn, "60000", "50", 1),
+		}
+		first, second := d.box(outbox.Config{}), d.connect(impatient[d.dialect]).box(outbox.Config{})
+		must(t, first.deliver("q", "a", func(context.Context, *warren.Message) error {
+			if err := second.deliver("q", "a", failWith(nil)); warren.OutcomeOf(err).Action != warren.ActionRequeue {
+				t.Errorf("got %v", err)
+			}
+			return nil
+		}))
+	})
+}

@@ -90,37 +90,41 @@ var dialects = map[Dialect]*dialect{
 		},
 		micros:   "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', %s)",
 		hasTable: "SELECT count(*) FROM information_schema.tables WHERE table_schema = DATABASE() AND table_name = ?",
-		lines:    unionOfLines,
+		lines:    union("(%s)"),
 	},
 	SQLite: {
 		words: []string{
 			"{now}", "strftime('%Y-%m-%d %H:%M:%f', 'now')",
 			// The clock is in whole milliseconds, so a wait is rounded up past the next.
 			"{later}", "strftime('%Y-%m-%d %H:%M:%f', 'now', (SELECT printf('%.3f seconds', (n + (n > 0) * 1500) / 1e6) FROM (SELECT ? AS n)))",
-			"{by id}", "NOT INDEXED", "{by time}", "INDEXED BY {outbox}_by_time",
+			// A primary key cannot be named here, so ids have an index of their own.
+			"{by id}", "INDEXED BY {outbox}_by_id", "{by time}", "INDEXED BY {outbox}_by_time",
 			"{by key}", "INDEXED BY {outbox}_by_key", "{by failed}", "INDEXED BY {outbox}_by_failed",
 			"{inbox by time}", "INDEXED BY {inbox}_by_time",
-			"{delete outbox}", "DELETE FROM {outbox} NOT INDEXED", "{delete inbox}", "DELETE FROM {inbox}",
+			"{delete outbox}", "DELETE FROM {outbox} INDEXED BY {outbox}_by_id",
+			"{delete inbox}", "DELETE FROM {inbox} INDEXED BY {inbox}_by_id",
 			"{insert}", "INSERT", "{if new}", "ON CONFLICT DO NOTHING",
 			"{key}", "ordering_key", "{unsent}", "status <> 'sent' AND ordering_key IS NOT NULL",
 			"{first of k.name}", "ordering_key = k.name ORDER BY id",
 		},
 		micros:      "CAST(round((julianday(%s) - 2440587.5) * 86400000) AS integer) * 1000",
 		hasTable:    "SELECT count(*) FROM sqlite_master WHERE type = 'table' AND name = ?",
-		lines:       unionOfLines,
+		lines:       union("SELECT * FROM (%s)"),
 		busyTimeout: "PRAGMA busy_timeout",
 	},
 }
 
-func unionOfLines(want map[string]int) (string, []any) {
-	var parts []string
-	var args []any
-	for key, n := range want {
-		parts = append(parts, fmt.Sprintf(
-			"SELECT * FROM (SELECT ordering_key, id, status FROM {outbox} {by key} WHERE {unsent} AND {key} = ? ORDER BY id LIMIT %d) line", n))
-		args = append(args, key)
+// union reads lines with a query for each key, which enclose makes fit for a UNION.
+func union(enclose string) func(map[string]int) (string, []any) {
+	return func(want map[string]int) (string, []any) {
+		const line = "SELECT ordering_key, id, status FROM {outbox} {by key} WHERE {unsent} AND {key} = ? ORDER BY id LIMIT "
+		var parts []string
+		var args []any
+		for key, n := range want {
+			parts, args = append(parts, fmt.Sprintf(enclose, line+strconv.Itoa(n))), append(args, key)
+		}
+		return strings.Join(parts, " UNION ALL "), args
 	}
-	return strings.Join(parts, " UNION ALL "), args
 }
 
 // among is the condition that a row has one of ids. They are part of the text,

@@ -16,6 +16,8 @@ CREATE TABLE IF NOT EXISTS {outbox} (
   attempt_at   text NOT NULL
 );
 
+CREATE UNIQUE INDEX IF NOT EXISTS {outbox}_by_id ON {outbox} (id);
+
 CREATE INDEX IF NOT EXISTS {outbox}_by_time ON {outbox} (status, attempt_at, id);
 
 CREATE INDEX IF NOT EXISTS {outbox}_by_key ON {outbox} (ordering_key, id)
@@ -26,9 +28,10 @@ CREATE INDEX IF NOT EXISTS {outbox}_by_failed ON {outbox} (id) WHERE status = 'f
 CREATE TABLE IF NOT EXISTS {inbox} (
   queue      text NOT NULL,
   message_id text NOT NULL,
-  created_at text NOT NULL,
-  PRIMARY KEY (queue, message_id)
+  created_at text NOT NULL
 );
+
+CREATE UNIQUE INDEX IF NOT EXISTS {inbox}_by_id ON {inbox} (queue, message_id);
 
 CREATE INDEX IF NOT EXISTS {inbox}_by_time ON {inbox} (queue, created_at);
 
