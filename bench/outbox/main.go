@@ -1,0 +1,161 @@
+// Command outbox measures how fast Warren's relay and Watermill's forwarder drain
+// a backlog from PostgreSQL into a quorum queue, both with confirms. They take
+// turns, and it prints medians. It starts its own PostgreSQL, and its own
+// RabbitMQ unless $AMQP_URL is set.
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"database/sql"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"regexp"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	_ "github.com/jackc/pgx/v5/stdlib"
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/warren/warren/internal/servers"
+)
+
+var (
+	only    = flag.String("run", "", "run only the cases whose name matches this `pattern`")
+	rounds  = flag.Int("rounds", 3, "turns for each case")
+	backlog = flag.Int("backlog", 50_000, "messages to drain; a tenth as many where they go one at a time")
+
+	body = []byte(`{"text":"` + strings.Repeat("x", 245) + `"}`)
+)
+
+// lab is what the cases run in.
+type lab struct {
+	ctx                  context.Context
+	amqpURL, databaseURL string
+	db                   *sql.DB
+}
+
+// contender writes a backlog of n messages for queue. The function that it returns
+// is timed, and sends them until its context ends.
+type contender struct {
+	name   string
+	serial bool
+	fill   func(queue string, n int) (drain func(context.Context))
+}
+
+func main() {
+	flag.Parse()
+	if err := run(); err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func run() (err error) {
+	defer func() {
+		if v := recover(); v != nil {
+			err = fmt.Errorf("%v", v)
+		}
+	}()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	defer stop()
+	l := &lab{ctx: ctx, amqpURL: os.Getenv("AMQP_URL")}
+	if l.amqpURL == "" {
+		node := &servers.RabbitMQ{}
+		defer node.Remove()
+		check(node.Start(ctx))
+		l.amqpURL = node.URL()
+	}
+	postgres := &servers.PostgreSQL{}
+	defer postgres.Remove()
+	check(postgres.Start(ctx))
+	l.databaseURL = postgres.URL("postgres")
+	l.db = must(sql.Open("pgx", l.databaseURL))
+	defer l.db.Close()
+
+	wanted := regexp.MustCompile(*only)
+	cases := slices.DeleteFunc([]contender{
+		{"watermill, offsets table", true, l.watermill(offsets, 1)},
+		{"watermill, queue table", true, l.watermill(queueTable, 1)},
+		{"watermill, 16 forwarders and tables", false, l.watermill(offsets, 16)},
+		{"watermill, 64 forwarders and tables", false, l.watermill(offsets, 64)},
+		{"warren", false, l.warren(0, 0)},
+		{"warren, a million sent rows", false, l.warren(0, 1_000_000)},
+		{"warren, 1000 keys", false, l.warren(1000, 0)},
+		{"warren, 1000 keys, a million sent rows", false, l.warren(1000, 1_000_000)},
+		{"warren, 64 keys", false, l.warren(64, 0)},
+		{"warren, 1 key", true, l.warren(1, 0)},
+	}, func(c contender) bool { return !wanted.MatchString(c.name) })
+
+	rates := make([][]float64, len(cases))
+	for round := range *rounds {
+		for i, c := range cases {
+			rates[i] = append(rates[i], l.measure(c))
+			fmt.Fprintf(os.Stderr, "round %d: %s: %.0f\n", round+1, c.name, rates[i][round])
+		}
+	}
+	out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(out, "case\tmessages/s\trange\tratio to the first")
+	for i, c := range cases {
+		r := rates[i]
+		slices.Sort(r)
+		fmt.Fprintf(out, "%s\t%.0f\t%.0f-%.0f\t%.2f\n", c.name, r[len(r)/2], r[0], r[len(r)-1], r[len(r)/2]/rates[0][len(r)/2])
+	}
+	return out.Flush()
+}
+
+// measure returns the rate at which the queue fills.
+func (l *lab) measure(c contender) float64 {
+	conn := must(amqp.Dial(l.amqpURL))
+	defer conn.Close()
+	ch, queue := must(conn.Channel()), "bench.outbox."+rand.Text()[:8]
+	must(ch.QueueDeclare(queue, true, false, false, false, amqp.Table{"x-queue-type": "quorum"}))
+	defer ch.QueueDelete(queue, false, false, false) //nolint:errcheck // only tidying
+	depth := func() int { return must(ch.QueueDeclarePassive(queue, true, false, false, false, nil)).Messages }
+
+	n := *backlog
+	if c.serial {
+		n /= 10
+	}
+	drain := c.fill(queue, n)
+	l.exec("CHECKPOINT")
+
+	ctx, stop := context.WithCancel(l.ctx)
+	defer stop()
+	start, done := time.Now(), make(chan any, 1)
+	go func() {
+		defer func() { done <- recover() }()
+		drain(ctx)
+	}()
+	for depth() < n {
+		select {
+		case v := <-done:
+			panic(fmt.Sprint(c.name, " ended early: ", v))
+		case <-time.After(20 * time.Millisecond):
+		}
+	}
+	took := time.Since(start)
+	stop()
+	if v := <-done; v != nil || depth() != n {
+		panic(fmt.Sprintf("%s sent %d of %d: %v", c.name, depth(), n, v))
+	}
+	return float64(n) / took.Seconds()
+}
+
+func (l *lab) exec(query string) { must(l.db.ExecContext(l.ctx, query)) }
+
+// check ends the benchmark: no figure is worth having after an error.
+func check(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
+func must[T any](v T, err error) T {
+	check(err)
+	return v
+}
