@@ -63,7 +63,7 @@ func mermaid(p *topology.Plan) string {
 	return "flowchart LR\n" + nodes.String() + edges.String()
 }
 
-var markup = regexp.MustCompile(`[^\pL\pN .()/-]`)
+var markup = regexp.MustCompile(`[^\pL\pN .()/_-]|\b_|_\b`)
 
 // label quotes text, with an entity for whatever Mermaid could take for syntax,
 // Markdown or HTML.
