@@ -128,7 +128,7 @@ func TestTraceAndCorrelationPassThrough(t *testing.T) {
 
 	done := make(chan error)
 	go func() { done <- b.Relay(trace.ContextWithSpanContext(t.Context(), in(2)), mem) }()
-	t.Cleanup(func() { <-done })
+	t.Cleanup(func() { must(t, <-done) })
 	m := rabbittest.Take(t, mem, "q", 1)[0]
 	if parent, _ := m.Headers["traceparent"].(string); !strings.Contains(parent, in(1).TraceID().String()) || m.CorrelationID != "request-7" {
 		t.Errorf("got %+v", m)

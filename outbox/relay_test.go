@@ -12,6 +12,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
@@ -231,6 +232,23 @@ func TestRelayCutOffFromTheDatabaseIsReplaced(t *testing.T) {
 		b.await(outbox.Stats{})
 		close(letGo) // too late: it has given up
 		stop()
+		s.expect(t, "a", "b")
+	})
+}
+
+// The clock is simulated, and SQLite reads it too.
+func TestBrokerOutageFailsNothingAndAnotherRelayTakesOver(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, s := open(t, outbox.SQLite).box(outbox.Config{MaxAttempts: 1}), &sink{}
+		b.commit(msg("a", "k"), msg("b", "k"))
+		down, entered, _ := stalled(s)
+		b.relay(down)
+		for range 5 {
+			rabbittest.Receive(t, entered)
+		}
+		b.await(outbox.Stats{Pending: 2})
+		b.relay(s)
+		time.Sleep(32 * time.Second)
 		s.expect(t, "a", "b")
 	})
 }
