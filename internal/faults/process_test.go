@@ -105,8 +105,8 @@ func newTranscript(t *testing.T) *transcript {
 	t.Cleanup(func() {
 		text := l.String()
 		rt.Must(t, os.WriteFile(file, []byte(text), 0o600))
-		if strings.Contains(text, "DATA RACE") {
-			t.Errorf("the service has a data race:\n%.6000s", text[strings.Index(text, "DATA RACE"):])
+		if _, report, raced := strings.Cut(text, "DATA RACE"); raced {
+			t.Errorf("the service has a data race:%.6000s", report)
 		} else if t.Failed() {
 			t.Logf("the log ends:\n%s", text[max(0, len(text)-8000):])
 		}

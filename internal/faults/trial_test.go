@@ -54,7 +54,7 @@ func newTrial(t *testing.T, nodes []*servers.RabbitMQ, s service) *trial {
 	return tr
 }
 
-// instance starts the service for the i-th time over, each on another node first.
+// instance starts the service's instance i. Each tries another node first.
 func (tr *trial) instance(i int) *process {
 	s, first := tr.service, i%len(tr.nodes)
 	s.Instance, s.Addresses = uint8(i), slices.Concat(s.Addresses[first:], s.Addresses[:first])
