@@ -63,11 +63,14 @@ func TestAMessageThatCrashesTheProcessIsDeadLetteredAlone(t *testing.T) {
 			tr.processes = []*process{p}
 			b := tr.end(rt.Patience)
 			b.check(t)
-			// The broker dead-letters a packed message whole.
-			expect(t, "dead letters", b.dead, c.Routes[0].parts())
+			expect(t, "dead letters", b.dead, 1)
+			want := 21 // the delivery limit, and one
+			if c.Routes[0] == packed {
+				want += 15 // until the parts are sent round as messages of their own
+			}
 			// Once in a while it is taken for another route's neighbour, and starts again.
-			if t.Log(crashes, "crashes"); crashes < 21 || crashes > 21*len(c.Routes) {
-				t.Error("want the delivery limit's worth")
+			if crashes < want || crashes > want*len(c.Routes) {
+				t.Errorf("%d crashes, want %d", crashes, want)
 			}
 		})
 	}

@@ -251,11 +251,8 @@ func (l *ledger) balance() balance {
 			f, ends := l.service.fate(r, uint32(id)), int(a.handled+a.dead)
 			b.confirmed, b.dead, b.duplicated = b.confirmed+1, b.dead+min(int(a.dead), 1), b.duplicated+max(ends-1, 0)
 			count(&b.lost, "lost", ends == 0)
-			if l.service.packedWithCrash(r, uint32(id)) {
-				continue // the broker dead-letters the whole message, whatever became of its parts
-			}
 			count(&b.falselyDead, "falsely dead", a.dead > 0 && !f.dies())
-			count(&b.miscounted, "miscounted", ends > 0 && (a.handled > 0 || f.dies()) &&
+			count(&b.miscounted, "miscounted", f != crashes && ends > 0 && (a.handled > 0 || f.dies()) &&
 				(a.attempts != 1<<f.attempts()-1 || a.dead > 0 && a.deadAttempts != f.attempts()))
 			count(&b.outOfOrder, "out of order", a.overtaken && !a.renewed && !f.retried())
 			if a.renewed {

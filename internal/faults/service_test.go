@@ -113,12 +113,6 @@ func (s service) fate(r route, id uint32) fate {
 	return succeeds
 }
 
-// packedWithCrash reports whether id is in the same message as one that crashes.
-func (s service) packedWithCrash(r route, id uint32) bool {
-	crash, ok := s.Crash[r]
-	return ok && int(id)/r.parts() == int(crash)/r.parts()
-}
-
 func (s service) topology() topology.Config {
 	c := topology.Config{
 		DefaultQueue: s.Queue,
