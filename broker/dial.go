@@ -70,7 +70,7 @@ func (c *Config) dial(ctx context.Context, address, purpose string) (*amqp.Conne
 		err = sock.cause()
 	}
 	if err != nil {
-		err = handshakeError(err, sock.cause(), login.Username, c.VHost)
+		err = c.handshakeError(err, sock.cause(), login.Username)
 		sock.shut()
 		return nil, nil, err
 	}
@@ -78,7 +78,7 @@ func (c *Config) dial(ctx context.Context, address, purpose string) (*amqp.Conne
 	return conn, sock, nil
 }
 
-func handshakeError(err, socketErr error, user, vhost string) error {
+func (c *Config) handshakeError(err, socketErr error, user string) error {
 	refusal, _ := errors.AsType[*amqp.Error](err)
 	switch {
 	case refusal == nil:
@@ -86,8 +86,11 @@ func handshakeError(err, socketErr error, user, vhost string) error {
 	case errors.Is(err, amqp.ErrCredentials):
 		return fmt.Errorf("login refused for user %q: wrong username or password, or the connection was lost", user)
 	case errors.Is(err, amqp.ErrVhost) || refusal.Code == amqp.NotAllowed:
-		return fmt.Errorf("user %q cannot open vhost %q: %w", user, vhost, err)
+		return fmt.Errorf("user %q cannot open vhost %q: %w", user, c.VHost, err)
 	case !refusal.Server && socketErr != nil && !errors.Is(err, amqp.ErrSASL):
+		if c.TLS.on() { // in TLS 1.3 a client learns of its rejection only now, and a reset may overtake the reason
+			return fmt.Errorf("no AMQP handshake after that of TLS (check the client certificate and the port): %w", socketErr)
+		}
 		return fmt.Errorf("no AMQP handshake (check the port and whether it wants TLS): %w", socketErr)
 	}
 	return err
