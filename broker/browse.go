@@ -48,14 +48,14 @@ func (b *browser) Next(ctx context.Context) (*Delivery, error) {
 		if !ok {
 			return nil, err
 		}
-		return b.hold(&in), nil
+		return b.receive(&in), nil
 	}, nil)
 	return d, describe("queue", b.queue, err)
 }
 
-func (b *browser) hold(in *amqp.Delivery) *Delivery {
+func (b *browser) receive(in *amqp.Delivery) *Delivery {
 	b.mu.Lock()
-	b.open = append(b.open, entry{tag: in.DeliveryTag})
+	b.hold(in.DeliveryTag)
 	b.mu.Unlock()
 	return delivery(b.queue, in)
 }
@@ -87,7 +87,7 @@ func (b *browser) Take(ctx context.Context, n int, patience time.Duration) ([]*D
 			more = false
 		}
 		if more {
-			taken = append(taken, b.hold(&in))
+			taken = append(taken, b.receive(&in))
 		}
 	}
 	err = b.afterFlush(ctx, func() error {
@@ -100,7 +100,7 @@ func (b *browser) Take(ctx context.Context, n int, patience time.Duration) ([]*D
 		return nil, describe("queue", b.queue, err)
 	}
 	for in := range deliveries { // those that came just too late
-		taken = append(taken, b.hold(&in))
+		taken = append(taken, b.receive(&in))
 	}
 	return taken, nil
 }

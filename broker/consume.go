@@ -52,8 +52,7 @@ type consumer struct {
 
 	// Guarded by mu.
 	first     uint64 // the first tag of this subscription; earlier ones do not count against it
-	last      uint64
-	wanted    int // the window being waited for, or 0
+	wanted    int    // the window being waited for, or 0
 	switching bool
 	patience  *time.Timer
 	gaveUp    time.Time
@@ -80,7 +79,7 @@ func (c *consumer) pump(deliver func(*Delivery)) {
 	for deliveries := <-c.next; deliveries != nil; deliveries = c.following() {
 		for in := range deliveries {
 			c.mu.Lock()
-			c.open, c.last = append(c.open, entry{tag: in.DeliveryTag}), in.DeliveryTag
+			c.hold(in.DeliveryTag)
 			if c.wanted != 0 {
 				c.switchIfFull()
 			}

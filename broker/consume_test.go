@@ -1,10 +1,13 @@
 package broker_test
 
 import (
+	"context"
 	"errors"
 	"math/rand/v2"
 	"strconv"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/warren/warren/broker"
 	rt "github.com/warren/warren/internal/rabbittest"
@@ -113,4 +116,45 @@ func TestABrowserKeepsABurstOfAcknowledgementsAtClose(t *testing.T) {
 	}
 	rt.Must(t, browser.Close(t.Context()))
 	rt.AwaitDepth(t, b, queue, 1)
+}
+
+// A frame on a channel that has been closed ends the whole connection.
+func TestSettlingWhileClosingKeepsTheConnection(t *testing.T) {
+	const window = 30
+	b := rt.Dial(t, rt.URL(t))
+	queue := backlog(t, b, topology.Classic, 100*window)
+	for range 100 {
+		tags := make(chan uint64, 100*window)
+		c, err := b.Consume(t.Context(), queue, window, func(d *broker.Delivery) { tags <- d.Tag })
+		rt.Must(t, err)
+		rt.Eventually(t, "the window is full", func() bool { return len(tags) == window })
+		var wg sync.WaitGroup
+		wg.Go(func() { _ = c.Close(t.Context()) })
+		for range window {
+			c.Settle(<-tags, broker.Ack)
+			time.Sleep(50 * time.Microsecond)
+		}
+		wg.Wait()
+	}
+	if s := b.Status(); s.LastError != "" {
+		t.Errorf("the connection was lost: %s", s.LastError)
+	}
+}
+
+func TestAnAcknowledgementSparesWhatAFailedTakeLeftUnread(t *testing.T) {
+	b := rt.Dial(t, rt.URL(t))
+	queue := backlog(t, b, topology.Classic, 10)
+	browser, err := b.Browse(t.Context(), queue)
+	rt.Must(t, err)
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	if _, err := browser.(broker.BatchBrowser).Take(ended, 5, time.Second); err == nil {
+		t.Fatal("Take outlived its context")
+	}
+	rt.AwaitDepth(t, b, queue, 5)
+	d, err := browser.Next(t.Context())
+	rt.Must(t, err)
+	browser.Settle(d.Tag, broker.Ack)
+	rt.Must(t, browser.Close(t.Context()))
+	rt.AwaitDepth(t, b, queue, 9)
 }

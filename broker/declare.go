@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"unicode/utf8"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -39,8 +40,11 @@ func (c *Conn) DeclareQueue(ctx context.Context, q topology.QueueSpec) error {
 
 // Bind implements [topology.Declarer].
 func (c *Conn) Bind(ctx context.Context, b topology.BindingSpec) error {
-	if len(b.Exchange) > field.MaxName || len(b.RoutingKey) > field.MaxName {
-		return fmt.Errorf("binding: the exchange or key is over %d bytes", field.MaxName)
+	if err := checkName("binding from exchange", cmp.Or(b.Exchange, topology.DefaultExchangeName)); err != nil {
+		return err
+	}
+	if len(b.RoutingKey) > field.MaxName || !utf8.ValidString(b.RoutingKey) {
+		return fmt.Errorf("binding with key %.64q: a key must be at most %d bytes of UTF-8", b.RoutingKey, field.MaxName)
 	}
 	kind := fmt.Sprintf("binding from %q to", b.Exchange)
 	return c.manage(ctx, kind, cmp.Or(b.Queue, b.ToExchange), b.Arguments, func(ch *amqp.Channel, args amqp.Table) error {
@@ -88,11 +92,11 @@ func (c *Conn) manage(ctx context.Context, kind, name string, args map[string]an
 	return describe(kind, name, err)
 }
 
-// checkName keeps from the client a name that would make it drop the connection,
-// and from the broker an empty one, which it reads as "the last queue declared".
+// checkName refuses a name that would end the connection or be misread, as an
+// empty one is for "the last queue declared".
 func checkName(kind, name string) error {
-	if name == "" || len(name) > field.MaxName {
-		return fmt.Errorf("%s %.64q: a name must be 1 to %d bytes", kind, name, field.MaxName)
+	if name == "" || len(name) > field.MaxName || !field.OneLine(name) {
+		return fmt.Errorf("%s %.64q: a name must be 1 to %d bytes, on one line of UTF-8", kind, name, field.MaxName)
 	}
 	return nil
 }

@@ -11,6 +11,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/warren/warren/internal/field"
 	"github.com/warren/warren/topology"
 )
 
@@ -49,6 +50,7 @@ type flight struct {
 	key      string
 	confirm  *amqp.DeferredConfirmation
 	direct   bool // sent to one queue by name
+	plugin   bool // meant for a delayed-message exchange, which returns even what it keeps
 	returned bool // guarded by lane.mu
 
 	sent  time.Time // of a delayed message
@@ -135,6 +137,7 @@ func (l *lane) send(ctx context.Context, m *Message, f *flight) error {
 	defer l.mu.Unlock()
 	for len(l.abandoned) > 0 && l.abandoned[0].answered() {
 		delete(l.flights, l.abandoned[0].key)
+		l.orphaned = l.orphaned || l.ch.IsClosed() // it may be why
 		l.abandoned = l.abandoned[1:]
 	}
 
@@ -151,6 +154,8 @@ func (l *lane) send(ctx context.Context, m *Message, f *flight) error {
 	}
 	f.lane, f.key, f.confirm = l, key, confirm
 	f.direct = m.Exchange == "" && m.Headers["CC"] == nil && m.Headers["BCC"] == nil || m.Delay > 0
+	ms, _ := field.Int(m.Headers["x-delay"])
+	f.plugin = ms > 0 && m.Exchange != "" && m.Delay <= 0
 	l.flights[key], l.last = f, confirm.DeliveryTag
 	return nil
 }
@@ -194,6 +199,8 @@ func (f *flight) land(ctx context.Context) error {
 	l.mu.Unlock()
 
 	switch {
+	case returned && f.plugin:
+		f.err = fmt.Errorf("%w; %w, as a delayed-message exchange says so of all that it keeps: set AllowUnroutable", ErrUnroutable, ErrOutcomeUnknown)
 	case returned:
 		f.err = ErrUnroutable
 	case acked:

@@ -51,7 +51,9 @@ func (l *link) connect(ctx context.Context) (*session, error) {
 func (l *link) maintain(ctx context.Context, s *session) {
 	defer l.update(func() { l.current, l.closed, l.since = nil, true, time.Now() })
 	log := l.config.log().With("connection", l.purpose)
+	pauses := wait.Backoff(25*time.Millisecond, time.Second)
 	for {
+		began := time.Now()
 		err := s.serve(ctx)
 		if ctx.Err() != nil {
 			return
@@ -60,7 +62,10 @@ func (l *link) maintain(ctx context.Context, s *session) {
 		log.Warn("warren: connection lost", "address", s.address, "error", err)
 		l.next = (l.next + 1) % len(l.config.Addresses) // the node that failed is tried last
 
-		pauses, logged := wait.Backoff(25*time.Millisecond, time.Second), time.Time{}
+		if time.Since(began) > 200*time.Millisecond { // or else what ended it may well end the next
+			pauses.Reset()
+		}
+		var logged time.Time
 		for s = nil; s == nil; {
 			if !wait.Sleep(ctx, pauses.NextBackOff()) {
 				return

@@ -49,11 +49,11 @@ func (s *session) probe(ctx context.Context, p permit, routingKey string, trustC
 	if alarm.reason != "" {
 		return ErrBlocked
 	}
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	s.spawn(func() { // a connection learns of an alarm only by publishing
 		if s.await(ctx, alarm.changed) == nil {
-			cancel(ErrBlocked)
+			cancel()
 		}
 	})
 	_, err := withChannel(ctx, s, func(ch *amqp.Channel) (none struct{}, err error) {
@@ -71,7 +71,9 @@ func (s *session) probe(ctx context.Context, p permit, routingKey string, trustC
 		}
 		return none, err
 	})
-	if err != nil {
+	if errors.Is(err, context.Canceled) && s.alarm.Load() != alarm {
+		return ErrBlocked
+	} else if err != nil {
 		return refusal(classify(err))
 	}
 	s.lanes.mu.Lock()

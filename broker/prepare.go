@@ -107,6 +107,8 @@ func (m *Message) checkRouting() error {
 	case m.Exchange != "" || copied:
 		return errors.New("Delay addresses one queue: leave Exchange and CC unset and put the queue's name in RoutingKey, " +
 			"or reach an exchange through a waiting queue (topology.Queue.TTL and DeadLetterTo) or the outbox")
+	case !field.OneLine(m.RoutingKey):
+		return errors.New("Delay addresses one queue, and RoutingKey is not a queue's name: it must be one line of UTF-8")
 	case m.TTL > 0:
 		return errors.New("Delay cannot be combined with TTL, which the wait would clear; set topology.Queue.TTL on the queue instead")
 	}

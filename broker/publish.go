@@ -38,7 +38,7 @@ func (c *Conn) publish(ctx context.Context, msgs ...*Message) error {
 	flights := make([]flight, len(msgs))
 	for i, m := range msgs {
 		if i >= maxUnconfirmed {
-			flights[i-maxUnconfirmed].land(ctx)
+			_ = flights[i-maxUnconfirmed].land(ctx) // read again below
 		}
 		flights[i].err = b.send(ctx, m, &flights[i])
 	}

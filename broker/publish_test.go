@@ -219,3 +219,54 @@ func TestPublishAfterTheEnd(t *testing.T) {
 		t.Errorf("after Close: %v", err)
 	}
 }
+
+// An errgroup cancels its context with the error of another call.
+func TestAContextsCauseIsNotTakenForTheBrokersAnswer(t *testing.T) {
+	b := rt.Dial(t, rt.URL(t))
+	queue := queueOn(t, b, topology.Queue{Type: topology.Classic})
+	other := b.Publish(t.Context(), &broker.Message{Exchange: "no.such.exchange"})
+	sent := 0
+	for i := range 100 {
+		ctx, cancel := context.WithTimeoutCause(t.Context(), time.Duration(i)*3*time.Microsecond, other)
+		if b.Publish(ctx, &broker.Message{RoutingKey: queue, Delay: time.Millisecond, AllowUnroutable: true}) == nil {
+			sent++
+		}
+		cancel()
+	}
+	rt.Take(t, b, queue, sent)
+}
+
+func TestANameThatTheBrokerWouldMisreadIsRefused(t *testing.T) {
+	b := rt.Dial(t, rt.URL(t))
+	queue := queueOn(t, b, topology.Queue{})
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+	defer cancel()
+	for _, name := range []string{"caf\xe9", queue + "\n"} {
+		if err := b.Publish(ctx, &broker.Message{RoutingKey: name, Delay: time.Second}); !errors.Is(err, broker.ErrInvalid) {
+			t.Errorf("a delay to %q: %v", name, err)
+		}
+		_, inspect := b.InspectQueue(ctx, name)
+		_, consume := b.Consume(ctx, name, 1, func(*broker.Delivery) {})
+		bind := b.Bind(ctx, topology.BindingSpec{Exchange: name, Queue: queue})
+		for _, err := range []error{inspect, consume, bind, b.InspectExchange(ctx, name)} {
+			if !strings.Contains(fmt.Sprint(err), "UTF-8") {
+				t.Errorf("%q: %v", name, err)
+			}
+		}
+	}
+	if err := b.Bind(ctx, topology.BindingSpec{Exchange: queue, Queue: queue, RoutingKey: "caf\xe9"}); !strings.Contains(fmt.Sprint(err), "UTF-8") {
+		t.Errorf("a binding's key: %v", err)
+	}
+	if s := b.Status(); s.LastError != "" {
+		t.Errorf("the connection was lost: %s", s.LastError)
+	}
+}
+
+// The plugin's exchange stores such a message and returns it too.
+func TestAReturnProvesNothingOfAMessageForTheDelayPlugin(t *testing.T) {
+	b := rt.Dial(t, rt.URL(t))
+	err := b.Publish(t.Context(), &broker.Message{Exchange: queueOn(t, b, topology.Queue{}), Headers: headers{"x-delay": 5000}})
+	if !errors.Is(err, broker.ErrOutcomeUnknown) || !strings.Contains(err.Error(), "AllowUnroutable") {
+		t.Error(err)
+	}
+}

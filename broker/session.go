@@ -156,7 +156,7 @@ func call[T any](ctx context.Context, s *session, f func() (T, error), undo func
 	case r = <-done:
 		return r.value, r.err
 	case <-ctx.Done():
-		return r.value, context.Cause(ctx)
+		return r.value, ctx.Err() // not its cause, which could pass for the broker's answer
 	}
 }
 
@@ -168,7 +168,7 @@ func withChannel[T any](ctx context.Context, s *session, f func(*amqp.Channel) (
 		select {
 		case ch = <-s.spare:
 		case <-ctx.Done():
-			return none, context.Cause(ctx)
+			return none, ctx.Err()
 		}
 		defer func() { s.spare <- ch }()
 		if ch == nil || ch.IsClosed() {

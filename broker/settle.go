@@ -34,6 +34,8 @@ type settler struct {
 	mu       sync.Mutex
 	open     []entry // delivered and not yet settled on the wire, by tag
 	finished int     // how many of them have a settlement waiting
+	last     uint64  // the highest tag delivered
+	retired  bool    // nothing more may be sent
 	window   int
 	withheld bool // nothing is sent while the window is being changed
 	timer    *time.Timer
@@ -59,6 +61,15 @@ func (t *settler) subscribe(window int) (<-chan amqp.Delivery, error) {
 	return t.ch.Consume(t.queue, t.tag(), false, false, false, false, nil)
 }
 
+// hold records a delivery, and any before it that nobody has read, so that a
+// later acknowledgement cannot cover them. The caller holds mu.
+func (t *settler) hold(tag uint64) {
+	for t.last < tag {
+		t.last++
+		t.open = append(t.open, entry{tag: t.last})
+	}
+}
+
 func (t *settler) find(tag uint64) (int, bool) {
 	return slices.BinarySearchFunc(t.open, tag, func(e entry, tag uint64) int { return cmp.Compare(e.tag, tag) })
 }
@@ -67,7 +78,7 @@ func (t *settler) Settle(tag uint64, how Settlement) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	i, ok := t.find(tag)
-	if !ok || t.open[i].how != 0 {
+	if !ok || t.open[i].how != 0 || t.retired {
 		return
 	}
 	t.open[i].how = how
@@ -168,6 +179,12 @@ func (t *settler) close(ctx context.Context, caughtUp func() bool) error {
 		if t.ch.IsClosed() {
 			return t.ch.reason()
 		}
+		// The client would send a settlement even after asking to close the
+		// channel, and the broker answers that by closing the connection.
+		t.mu.Lock()
+		t.flush(true)
+		t.retired = true
+		t.mu.Unlock()
 		return t.ch.Close()
 	})
 }

@@ -55,7 +55,8 @@ type Exchange struct {
 	Internal   *bool        `env:"INTERNAL"`    // takes messages from other exchanges only
 
 	// Delayed declares an exchange of the delayed-message plugin, for brokers
-	// that still have it. Warren's own delays do not need it.
+	// that still have it. Warren's own delays do not need it. It returns
+	// every message that it delays, so publish to it with AllowUnroutable.
 	Delayed *bool `env:"DELAYED"`
 
 	// External marks an exchange that someone else declares. It must exist.

@@ -56,7 +56,11 @@ func (r *resolver) addQueues() {
 	}
 	for _, q := range implied {
 		if _, exists := r.owners[object{"queue", q.Name}]; !exists {
-			r.addQueue(q.Name, q, RoleDeadLetter, nil)
+			route := r.deadLetterRoute(q.Name, q)
+			_, listed := r.Queues[q.DeadLetterTo.Queue]
+			r.checker("queue", q.Name).that(route == nil || route.Queue == "" || listed,
+				"DeadLetterTo.Queue", "%s", unknown("queue", q.DeadLetterTo.Queue, r.Queues))
+			r.addQueue(q.Name, q, RoleDeadLetter, route)
 		}
 	}
 }
@@ -114,8 +118,12 @@ func (r *resolver) deadLetterRoute(id string, q Queue) *DeadLetterRoute {
 		check.that(false, "DeadLetterTo.Exchange", "%s", unknown("exchange", to.Exchange, r.exchanges))
 	}
 	route.Exchange = exchange.Name
-	if route.Queue != "" && !r.bound[route] {
-		r.bound[route] = true
+	way := DeadLetterRoute{Exchange: route.Exchange, RoutingKey: route.RoutingKey}
+	if other, bound := r.bound[way]; bound {
+		check.that(route.Queue == "" || route.Queue == other, "DeadLetterTo.RoutingKey",
+			"%q on exchange %q also leads to queue %q, which would get every dead letter meant for %q", way.RoutingKey, way.Exchange, other, route.Queue)
+	} else if route.Queue != "" {
+		r.bound[way] = route.Queue
 		r.plan.Bindings = append(r.plan.Bindings, BindingSpec{
 			Exchange: route.Exchange, Queue: route.Queue, RoutingKey: route.RoutingKey,
 			External: is(q.External) || is(r.External), Role: RoleDeadLetter,

@@ -21,7 +21,7 @@ func (c Config) Resolve() (*Plan, error) {
 		plan:      &Plan{queueByID: map[string]int{}},
 		exchanges: map[string]ExchangeSpec{},
 		owners:    map[object]string{},
-		bound:     map[DeadLetterRoute]bool{},
+		bound:     map[DeadLetterRoute]string{},
 	}
 	r.Exchanges, r.Queues, r.Bindings = cloned(c.Exchanges), cloned(c.Queues), cloned(c.Bindings)
 	r.DefaultExchange.Name, r.DefaultQueue.Name, r.DeadLetter.Queue.Name = "", "", ""
@@ -47,9 +47,9 @@ func (c Config) Resolve() (*Plan, error) {
 type resolver struct {
 	Config
 	plan      *Plan
-	exchanges map[string]ExchangeSpec // by id
-	owners    map[object]string       // the id that took each name
-	bound     map[DeadLetterRoute]bool
+	exchanges map[string]ExchangeSpec    // by id
+	owners    map[object]string          // the id that took each name
+	bound     map[DeadLetterRoute]string // the queue that each exchange and key lead to
 	errs      []error
 }
 

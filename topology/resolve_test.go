@@ -98,6 +98,16 @@ func TestDeadLetterTargets(t *testing.T) {
 			}},
 			[]string{"quorum queue wait dies to /w", "quorum queue w"},
 		},
+		"dead letters that move on": {
+			topology.Config{
+				Queues:     queues{"q": {}, "archive": {DeadLetter: new(false)}},
+				DeadLetter: topology.DeadLetter{Queue: topology.Queue{TTL: time.Hour, DeadLetterTo: target{Queue: "archive"}}},
+			},
+			[]string{
+				"direct exchange warren.dlx", "quorum queue archive", "quorum queue q dies to warren.dlx/q.dlq",
+				"quorum queue q.dlq dies to warren.dlx/archive", "warren.dlx/q.dlq to q.dlq", "warren.dlx/archive to archive",
+			},
+		},
 		"given as arguments": {
 			topology.Config{Queues: queues{"q": {Arguments: args{"x-dead-letter-exchange": "theirs"}}}},
 			[]string{"quorum queue q dies to theirs/"},
@@ -116,6 +126,23 @@ func TestDeadLetterTargets(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) { equal(t, "objects", outline(resolve(t, tc.config)), tc.want) })
+	}
+}
+
+func TestDeadLettersThatWouldGoAstrayAreRefused(t *testing.T) {
+	for want, c := range map[string]topology.Config{
+		`queue "work": DeadLetterTo.RoutingKey: "dead" on exchange "warren.dlx" also leads to queue "work"`: {
+			DefaultQueue: topology.Queue{DeadLetterTo: target{Queue: "parked", RoutingKey: "dead"}},
+			Queues:       queues{"work": {}, "wait": {TTL: time.Minute, DeadLetterTo: target{Queue: "work"}}},
+		},
+		`queue "q.dlq": DeadLetterTo.Queue: no queue has the id "archive"`: {
+			Queues:     queues{"q": {}},
+			DeadLetter: topology.DeadLetter{Queue: topology.Queue{TTL: time.Hour, DeadLetterTo: target{Queue: "archive"}}},
+		},
+	} {
+		if _, err := c.Resolve(); !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("got %v, want %s", err, want)
+		}
 	}
 }
 

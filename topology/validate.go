@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/warren/warren/internal/field"
 )
@@ -51,7 +50,7 @@ func (c checker) that(ok bool, field, format string, args ...any) {
 func (c checker) name(name string) {
 	c.that(name != "", "Name", "is empty")
 	c.that(len(name) <= field.MaxName, "Name", "is %d bytes, over the limit of %d", len(name), field.MaxName)
-	c.that(utf8.ValidString(name) && !strings.ContainsAny(name, "\r\n"), "Name", "must be one line of UTF-8")
+	c.that(field.OneLine(name), "Name", "must be one line of UTF-8")
 	c.that(!IsDelayName(name), "Name", "the prefix %q is reserved for Warren's delay queues", delayPrefix)
 }
 

@@ -9,7 +9,9 @@ import (
 	"math"
 	"reflect"
 	"slices"
+	"strings"
 	"time"
+	"unicode/utf8"
 )
 
 // The AMQP client drops its connection on a table past these limits.
@@ -19,6 +21,10 @@ const (
 	maxElements = 8192
 	maxBytes    = 1 << 20 // far past any frame; ends the walk of a huge value early
 )
+
+// OneLine reports whether the broker reads name as it is written. It closes the
+// connection over one that is not UTF-8, and takes line breaks out.
+func OneLine(name string) bool { return utf8.ValidString(name) && !strings.ContainsAny(name, "\r\n") }
 
 // Decimal has the shape of an AMQP decimal.
 type Decimal = struct {
