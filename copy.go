@@ -22,6 +22,12 @@ func retryCopy(m *Message, attempt int, extra map[string]any) *Message {
 	out := copyOf(m, extra)
 	out.Exchange, out.RoutingKey = "", m.Queue
 	out.Headers[broker.HeaderAttempt] = int64(attempt)
+	// A dead letter that is itself retried must keep its cause and origin.
+	earlier, forwarded := maps.Clone(m.Headers), m.Forward().Headers
+	maps.DeleteFunc(earlier, func(name string, _ any) bool { _, kept := forwarded[name]; return kept })
+	if len(earlier) > 0 {
+		out.Headers[broker.HeaderArrivedWith] = earlier
+	}
 	return out
 }
 

@@ -28,7 +28,7 @@ type job struct {
 	arrived time.Time
 	whole   *parcel // the delivery that this is a part of, if any
 	last    bool    // of its whole's parts
-	unsplit error   // why the delivery could not be unpacked
+	flaw    error   // why the handler cannot have it
 	seat    *seat   // in a batch
 
 	settled atomic.Bool
@@ -63,17 +63,23 @@ func (j *job) label() {
 	}
 }
 
-// split returns a job for each part of j, or j if it has none.
+// split returns a job for each part of j, or nil if it has none.
 func (j *job) split() []*job {
+	if why, cut := j.Headers[broker.HeaderUnreadable]; cut {
+		j.flaw = fmt.Errorf("%.400v", why)
+	}
+	if j.flaw != nil || j.sub.route.unpack == nil {
+		return nil
+	}
 	var parts []*Message
-	j.unsplit = protect(func() (err error) {
+	j.flaw = protect(func() (err error) {
 		if parts, err = j.sub.route.unpack(&j.Message); err == nil && slices.Contains(parts, nil) {
 			err = errors.New("the Unpack function returned a nil part")
 		}
 		return err
 	})
-	if j.unsplit != nil || len(parts) == 0 {
-		return []*job{j}
+	if j.flaw != nil || len(parts) == 0 {
+		return nil
 	}
 	whole := &parcel{}
 	whole.unsettled.Store(int64(len(parts)))
@@ -90,12 +96,12 @@ func (j *job) split() []*job {
 	return jobs
 }
 
-// failUnsplit puts the failure to unpack where the handler's would be, so that
-// middleware sees it.
-func failUnsplit(next Handler) Handler {
+// failFlawed puts the failure to read or unpack a delivery where the handler's
+// would be, so that middleware sees it.
+func failFlawed(next Handler) Handler {
 	return HandlerFunc(func(ctx context.Context, m *Message) error {
-		if j, ok := ctx.Value(jobKey{}).(*job); ok && j.unsplit != nil {
-			return Permanent(j.unsplit)
+		if j, ok := ctx.Value(jobKey{}).(*job); ok && j.flaw != nil {
+			return Permanent(j.flaw)
 		}
 		return next.Handle(ctx, m)
 	})
@@ -163,7 +169,7 @@ func (s *snapshot) release() {
 func (j *job) rerun(original *Message) *job {
 	d := &broker.Delivery{Message: *original, Tag: j.Tag, Returns: j.Returns}
 	d.Redelivered = true
-	next := &job{sub: j.sub, Delivery: d, key: j.key, size: j.size, arrived: j.arrived, whole: j.whole, unsplit: j.unsplit}
+	next := &job{sub: j.sub, Delivery: d, key: j.key, size: j.size, arrived: j.arrived, whole: j.whole, flaw: j.flaw}
 	next.settled.Store(j.settled.Load())
 	next.early.Store(j.early.Load())
 	return next

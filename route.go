@@ -104,10 +104,7 @@ func (rt *route) wire(plan *topology.Plan, outer []Middleware) (errs []error) {
 		}
 		return h
 	}
-	rt.chain = vet(rt.handler)
-	if rt.unpack != nil {
-		rt.chain = failUnsplit(rt.chain)
-	}
+	rt.chain = failFlawed(vet(rt.handler))
 	for _, mw := range slices.Backward(slices.Concat(outer, rt.middleware)) {
 		if check(mw != nil, "a middleware is nil"); mw != nil {
 			rt.chain = vet(mw(rt.chain))

@@ -153,6 +153,27 @@ func TestCopiesAreMadeFromTheDeliveryAsItArrived(t *testing.T) {
 	rt.AwaitDepth(t, s.b, copied.name, 1)
 }
 
+func TestADeadLetterThatIsRetriedKeepsItsCauseAndOrigin(t *testing.T) {
+	s, seen := newService(t, topology.Queue{}), make(chan *warren.Message, 3)
+	s.HandleFunc("q", func(_ context.Context, m *warren.Message) error {
+		if seen <- m; m.Attempt < 3 {
+			return warren.RetryAfter(nil, time.Millisecond)
+		}
+		return nil
+	})
+	rt.Run(t, s)
+	record := map[string]any{
+		broker.HeaderException: "boom", broker.HeaderFailedAttempts: int64(5), broker.HeaderOriginalQueue: "billing",
+		broker.HeaderOriginalExchange: "orders", broker.HeaderOriginalRoutingKey: "order.placed",
+	}
+	rt.Must(t, s.b.Publish(t.Context(), &warren.Message{Exchange: s.name, Headers: record}))
+	for attempt := 1; attempt <= 3; attempt++ {
+		if m := rt.Receive(t, seen); m.Attempt != attempt || m.Exchange != s.name || !reflect.DeepEqual(m.Headers, record) {
+			t.Errorf("attempt %d: got attempt %d from %q with %v", attempt, m.Attempt, m.Exchange, m.Headers)
+		}
+	}
+}
+
 func TestRequeueNeverReachesTheDeliveryLimit(t *testing.T) {
 	s, done, calls := newService(t, topology.Queue{DeliveryLimit: 4}), make(chan int), 0
 	s.HandleFunc("q", func(_ context.Context, m *warren.Message) error {

@@ -88,9 +88,9 @@ func (s *subscription) checkAge(j *job) {
 // receive queues a delivery for the workers.
 func (s *subscription) receive(d *broker.Delivery) {
 	rt, j := s.route, &job{sub: s, Delivery: d}
-	jobs := []*job{j}
-	if rt.unpack != nil {
-		jobs = j.split()
+	jobs := j.split()
+	if jobs == nil {
+		jobs = []*job{j}
 	}
 	for _, j := range jobs {
 		j.label()

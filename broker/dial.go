@@ -74,6 +74,7 @@ func (c *Config) dial(ctx context.Context, address, purpose string) (*amqp.Conne
 		sock.shut()
 		return nil, nil, err
 	}
+	sock.frameSize.Store(int64(conn.Config.FrameSize))
 	sock.expectWithin(conn.Config.Heartbeat * 3 / 2)
 	return conn, sock, nil
 }

@@ -30,6 +30,7 @@ type Message struct {
 	// Headers may hold nil, booleans, numbers, strings, times, Decimals, and
 	// slices and string-keyed maps of those. Integers of a type that AMQP lacks,
 	// int included, arrive as int64; slices as []any; maps as map[string]any.
+	// On delivery it is never nil.
 	Headers map[string]any
 
 	Body []byte
@@ -68,6 +69,7 @@ const (
 	HeaderOriginalRoutingKey = "x-original-routingKey"
 	HeaderOriginalQueue      = "x-original-queue"
 	HeaderAttempt            = "x-warren-attempt"         // which attempt a retry copy is
+	HeaderArrivedWith        = "x-warren-arrived-with"    // what Forward took off a retry copy, to be put back
 	HeaderFailedAttempts     = "x-warren-failed-attempts" // how many a dead letter had
 	HeaderDeadLetterExchange = "x-dead-letter-exchange"
 	HeaderDeadLetterQueue    = "x-dead-letter-queue"
@@ -76,6 +78,11 @@ const (
 	HeaderStackTrace         = "x-exception-stacktrace"
 	HeaderFailedAt           = "x-recover-time"
 )
+
+// HeaderUnreadable marks a delivery that lacks some of its headers, because the
+// AMQP client cannot read them, and says why. The broker has the message whole.
+// A router does not give it to a handler, and Publish refuses it.
+const HeaderUnreadable = "x-warren-unreadable"
 
 const (
 	headerPriority = "x-warren-priority" // see maxWaitingPriority
@@ -89,7 +96,7 @@ var (
 		"x-death", "x-first-death-exchange", "x-first-death-queue", "x-first-death-reason",
 		"x-last-death-exchange", "x-last-death-queue", "x-last-death-reason",
 	}
-	retryHeaders = []string{HeaderOriginalExchange, HeaderOriginalRoutingKey, HeaderOriginalQueue, HeaderAttempt}
+	retryHeaders = []string{HeaderOriginalExchange, HeaderOriginalRoutingKey, HeaderOriginalQueue, HeaderAttempt, HeaderArrivedWith}
 
 	// journeyHeaders describe one message's way through the broker. Sent again,
 	// they would route it twice, mislead, or have it dropped as a cycle.
@@ -117,6 +124,9 @@ func (m *Message) Forward() *Message {
 // implementations of [Broker].
 func (d *Delivery) Arrive(queue string) {
 	d.Queue, d.Attempt = queue, 1
+	if d.Headers == nil {
+		d.Headers = map[string]any{}
+	}
 	h := d.Headers
 	bookkeeping := false
 	for name := range h {
@@ -148,7 +158,9 @@ func (d *Delivery) Arrive(queue string) {
 	if n, ok := field.Int(h[HeaderAttempt]); ok {
 		d.Attempt = int(min(max(n, 1), 1<<30))
 	}
+	earlier, _ := h[HeaderArrivedWith].(map[string]any)
 	remove(h, retryHeaders...)
+	maps.Copy(h, earlier)
 }
 
 func remove(headers map[string]any, names ...string) {

@@ -35,6 +35,9 @@ func prepare[T ~map[string]any, D ~field.Decimal](m *Message, maxBody, frameSize
 	if m == nil {
 		return Message{}, fmt.Errorf("%w: nil", ErrInvalid)
 	}
+	if why, cut := m.Headers[HeaderUnreadable]; cut {
+		return Message{}, fmt.Errorf("%w: it would not be sent whole: %.400v", ErrInvalid, why)
+	}
 	if m.Queue != "" {
 		m = m.Forward()
 	}

@@ -27,9 +27,10 @@ const (
 // It keeps the heartbeat deadline itself and has no SetReadDeadline, because the
 // client would wake a goroutine to call that after every frame.
 type socket struct {
+	screen // reads
+
 	raw     net.Conn // closing this ends everything, even under TLS
 	conn    net.Conn
-	reader  *bufio.Reader
 	silence atomic.Int64 // how long a read may take; 0 during the handshake
 
 	wake    chan struct{}
@@ -44,7 +45,7 @@ type socket struct {
 
 func newSocket(raw, conn net.Conn) *socket {
 	s := &socket{raw: raw, conn: conn, wake: make(chan struct{}, 1), failed: make(chan struct{})}
-	s.reader = bufio.NewReaderSize(readerFunc(s.read), readBuffer)
+	s.in = bufio.NewReaderSize(readerFunc(s.read), readBuffer)
 	s.flushed.Go(s.flush)
 	return s
 }
@@ -52,8 +53,6 @@ func newSocket(raw, conn net.Conn) *socket {
 type readerFunc func([]byte) (int, error)
 
 func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
-
-func (s *socket) Read(p []byte) (int, error) { return s.reader.Read(p) }
 
 // expectWithin bounds every read, the one that is under way included.
 func (s *socket) expectWithin(silence time.Duration) {

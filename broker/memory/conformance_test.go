@@ -59,7 +59,7 @@ func TestBareMessageGetsIDAndTimestamp(t *testing.T) {
 		if got.ID == "" || time.Since(got.Timestamp) > time.Minute || sent.ID != "" {
 			r.Fatalf("sent %+v, got %+v", sent, got)
 		}
-		r.equal(got.Headers, table(nil))
+		r.equal(got.Headers, table{})
 		r.equal(len(got.Body), 0)
 	})
 }

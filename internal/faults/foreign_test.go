@@ -2,6 +2,7 @@ package faults
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"reflect"
 	"strings"
@@ -15,6 +16,7 @@ import (
 	"github.com/warren/warren/broker"
 	rt "github.com/warren/warren/internal/rabbittest"
 	"github.com/warren/warren/middleware"
+	"github.com/warren/warren/topology"
 )
 
 const frameSize = 128 << 10
@@ -134,5 +136,65 @@ func TestForeignMessagesAreHandledOrDeadLetteredWholeAndOnce(t *testing.T) {
 		if cause, _ := d.Headers[broker.HeaderException].(string); !cramped && !strings.Contains(cause, errDeclined.Error()) {
 			t.Errorf("%s: the cause is %.100q", name, cause)
 		}
+	}
+}
+
+// The broker accepts headers that would make the AMQP client drop its connection.
+func TestUnreadableHeadersHarmNoOtherMessage(t *testing.T) {
+	t.Parallel()
+	nested := func(depth int) (v any) {
+		for i := range depth {
+			v = []any{amqp.Table{"in": v}, []any{v}}[i%2]
+		}
+		return v
+	}
+	wide := func(n int) amqp.Table {
+		table := amqp.Table{}
+		for i := range n {
+			table[fmt.Sprint(i)] = nil
+		}
+		return table
+	}
+	readable := []amqp.Table{{"v": nested(32)}, {"v": make([]any, 8192)}, {"v": wide(8192)}, wide(8000)}
+	unreadable := []amqp.Table{{"v": nested(33)}, {"v": make([]any, 8193)}, {"v": wide(8193)}, wide(9000), {"v": []any{make([]any, 9000)}}}
+	for _, kind := range []topology.QueueType{topology.Quorum, topology.Classic} {
+		v, c := newVHost(t), queues("q")
+		c.DefaultQueue.Type = kind
+		g := newRig(t, v.URL, c)
+		g.Use(middleware.Standard()...)
+		handled := make(chan string, 100)
+		g.HandleFunc("q", func(_ context.Context, m *warren.Message) error {
+			if handled <- m.Type; m.Type == "full" {
+				return warren.Reject(nil) // and the broker's x-death overfills the frame
+			}
+			return nil
+		})
+		stop := rt.Run(t, g)
+		ch := rt.Plain(t, v.URL)
+		send := func(what string, headers amqp.Table) {
+			rt.Must(t, ch.Publish("", "q", true, false, amqp.Publishing{Type: what, ContentType: "text/plain", Headers: headers, Body: []byte("body")}))
+		}
+		for _, headers := range unreadable {
+			send("unreadable", headers)
+		}
+		for _, headers := range readable {
+			send("readable", headers)
+			expect(t, "handled", rt.Receive(t, handled), "readable")
+		}
+		send("full", amqp.Table{"big": strings.Repeat("h", frameSize-150)})
+		expect(t, "handled", rt.Receive(t, handled), "full")
+		rt.AwaitDepth(t, g.admin, "q.dlq", len(unreadable)+1)
+		rt.Must(t, stop())
+		rt.AwaitDepth(t, g.admin, "q", 0)
+
+		for _, m := range rt.Take(t, g.conn, "q.dlq", len(unreadable)+1) {
+			if why := fmt.Sprint(m.Headers[broker.HeaderUnreadable]); !strings.Contains(why, "cannot read its headers") || string(m.Body) != "body" || m.ContentType != "text/plain" {
+				t.Errorf("%s: the dead letter has the reason %q, body %q and content type %q", m.Type, why, m.Body, m.ContentType)
+			}
+			if err := g.conn.Publish(t.Context(), m); !errors.Is(err, broker.ErrInvalid) {
+				t.Errorf("%s: sending it on without some headers: %v", m.Type, err)
+			}
+		}
+		expect(t, "reconnects", g.conn.Status().Reconnects, 0)
 	}
 }
