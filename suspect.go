@@ -76,7 +76,7 @@ func (s *subscription) isolate(j *job, run func()) {
 		for !q.claim(rt, longestTurn) && wait.Sleep(s.intake, 10*time.Millisecond) {
 		}
 		q.clearing.Lock()
-		q.clearing.Unlock() //nolint:staticcheck,gocritic // it only waits for the readers
+		q.clearing.Unlock() //nolint:staticcheck // it only waits for the readers
 	} else {
 		_ = s.consumer.Sync(ctx) // a failure ends the subscription
 	}

@@ -89,7 +89,7 @@ func TestCodeInDocsCompiles(t *testing.T) {
 		parsed, err := parser.ParseFile(token.NewFileSet(), file, "package page\n"+body, 0)
 		rt.Must(t, err)
 		head := "package page\n"
-		for _, ident := range parsed.Unresolved { //nolint:staticcheck // enough to spot the names of packages
+		for _, ident := range parsed.Unresolved { // enough to spot the names of packages
 			line := fmt.Sprintf("import %s %q\n", ident.Name, imports[ident.Name])
 			if imports[ident.Name] != "" && strings.Contains(body, ident.Name+".") && !strings.Contains(head, line) {
 				head += line
