@@ -31,10 +31,8 @@ func Example() {
 		stop()
 		return nil
 	}))
-	r.Go(func(ctx context.Context) {
-		if err := broker.PublishJSON(ctx, b, broker.Message{Exchange: "orders", RoutingKey: "order.placed"}, Order{"carrots"}); err != nil {
-			log.Print(err)
-		}
+	r.Go(func(ctx context.Context) error {
+		return broker.PublishJSON(ctx, b, broker.Message{Exchange: "orders", RoutingKey: "order.placed"}, Order{"carrots"})
 	})
 	if err := r.Run(ctx); err != nil {
 		log.Print(err)

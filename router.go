@@ -32,7 +32,7 @@ type Router struct {
 	mu         sync.Mutex
 	middleware []Middleware
 	routes     []*route
-	tasks      []func(context.Context)
+	tasks      []func(context.Context) error
 	started    bool
 	stopped    bool
 }
@@ -75,8 +75,9 @@ func (r *Router) add(queueID string, h Handler, b *Batch, opts []RouteOption) {
 
 // Go has [Router.Run] call task on a goroutine of its own once the router is
 // ready, and wait for it. The task must return when its context ends, which is
-// when shutdown begins.
-func (r *Router) Go(task func(ctx context.Context)) {
+// when shutdown begins. An error shuts the router down and is returned by Run,
+// unless it only says that the context has ended.
+func (r *Router) Go(task func(ctx context.Context) error) {
 	r.setUp(func() { r.tasks = append(r.tasks, task) })
 }
 
@@ -195,13 +196,13 @@ func (r *Router) checkPaths(ctx context.Context) error {
 	return errors.Join(errs...)
 }
 
-// serve runs the routes until ctx ends or one of them fails.
+// serve runs the routes and tasks until ctx ends or one of them fails.
 func (r *Router) serve(ctx context.Context, plan *topology.Plan) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	defer r.observe()()
 	var tasks, starting sync.WaitGroup
-	errs := make([]error, len(r.routes))
+	errs := make([]error, len(r.routes)+len(r.tasks))
 	starting.Add(len(r.routes))
 	for i, rt := range r.routes {
 		started := sync.OnceFunc(starting.Done)
@@ -215,8 +216,13 @@ func (r *Router) serve(ctx context.Context, plan *topology.Plan) error {
 	if ctx.Err() == nil {
 		close(r.ready)
 		r.log.Info("warren: ready", "routes", len(r.routes))
-		for _, task := range r.tasks {
-			tasks.Go(func() { task(ctx) })
+		for i, task := range r.tasks {
+			tasks.Go(func() {
+				if err := task(ctx); err != nil && !errors.Is(err, ctx.Err()) {
+					errs[len(r.routes)+i] = err
+					stop()
+				}
+			})
 		}
 		r.keeper.run(ctx, plan, r.broker, r.log)
 	}

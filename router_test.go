@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"reflect"
 	"strconv"
 	"strings"
@@ -275,6 +276,35 @@ func TestAfterTheDrainTimeoutTheMessageGoesBack(t *testing.T) {
 	}
 	if m := rt.Take(t, s.b, s.name, 1)[0]; m.Attempt != 1 {
 		t.Errorf("%+v", m)
+	}
+}
+
+func TestATaskThatFailsStopsTheRouter(t *testing.T) {
+	s, boom := newService(t, topology.Queue{}), errors.New("boom")
+	s.HandleFunc("q", succeed)
+	s.Go(func(context.Context) error { return nil })
+	s.Go(func(context.Context) error { return boom })
+	s.Go(func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() })
+	if err := s.Run(t.Context()); !errors.Is(err, boom) || errors.Is(err, context.Canceled) {
+		t.Errorf("Run returned %v", err)
+	}
+}
+
+func TestAFailureIsLoggedWithItsTraceAndNoBody(t *testing.T) {
+	const trace = "5e96ff227c497875d1b873819143370b"
+	var log strings.Builder
+	b := memory.New()
+	defer b.Close()
+	r := warren.NewRouter(b, topology.Config{Queues: map[string]topology.Queue{"q": {}}}, warren.Logger(slog.New(slog.NewTextHandler(&log, nil))))
+	r.HandleFunc("q", func(context.Context, *warren.Message) error {
+		return warren.WithHeaders(errors.New("boom"), map[string]any{"traceparent": "00-" + trace + "-3cd931e0e3827838-01"})
+	})
+	stop := rt.Run(t, r)
+	rt.Must(t, b.Publish(t.Context(), &warren.Message{RoutingKey: "q", ID: "m1", Body: []byte("secret")}))
+	rt.AwaitDepth(t, b, "q.dlq", 1)
+	rt.Must(t, stop())
+	if want := "message_id=m1 attempt=1 error=boom trace_id=" + trace; !strings.Contains(log.String(), want) || strings.Contains(log.String(), "secret") {
+		t.Errorf("want %q and no body in\n%s", want, &log)
 	}
 }
 

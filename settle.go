@@ -1,6 +1,7 @@
 package warren
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"time"
 
 	"github.com/warren/warren/broker"
+	"github.com/warren/warren/internal/field"
 	"github.com/warren/warren/internal/text"
 	"github.com/warren/warren/internal/wait"
 	"github.com/warren/warren/topology"
@@ -206,6 +208,9 @@ func (f *failure) send(m *Message) error {
 
 func (f *failure) log(level slog.Level, what string, more ...any) {
 	if log := f.route.log; log.Enabled(f.ctx, level) {
+		if id := cmp.Or(field.TraceID(f.Outcome.Headers), field.TraceID(f.original.Headers)); id != "" {
+			more = append(more, "trace_id", id)
+		}
 		log.Log(f.ctx, level, what, append(about(f.original, f.err), more...)...)
 	}
 }

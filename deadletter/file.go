@@ -15,6 +15,7 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/warren/warren/broker"
+	"github.com/warren/warren/internal/field"
 	"github.com/warren/warren/internal/msgjson"
 )
 
@@ -134,7 +135,7 @@ func addressed(letter *broker.Message, dlq string) *broker.Message {
 	maps.Copy(m.Headers, letter.Headers)
 	delete(m.Headers, "CC")
 	delete(m.Headers, "BCC")
-	if to := textOf(m.Headers[broker.HeaderDeadLetterQueue]); to != "" && to == letter.Queue {
+	if to := field.Text(m.Headers[broker.HeaderDeadLetterQueue]); to != "" && to == letter.Queue {
 		m.Headers[broker.HeaderDeadLetterQueue] = dlq
 	}
 	return m

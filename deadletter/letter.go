@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
-	"strings"
 	"time"
 
 	"github.com/warren/warren/broker"
@@ -55,12 +54,7 @@ func (l *Letter) Ref() string {
 }
 
 // TraceID returns the id in the letter's W3C traceparent header, or "".
-func (l *Letter) TraceID() string {
-	if parts := strings.Split(textOf(l.Headers["traceparent"]), "-"); len(parts) >= 4 {
-		return parts[1]
-	}
-	return ""
-}
+func (l *Letter) TraceID() string { return field.TraceID(l.Headers) }
 
 // newLetter reads the two records that a letter may have: the headers that a
 // consumer wrote, and the broker's x-death. Either may be left over from earlier
@@ -68,15 +62,15 @@ func (l *Letter) TraceID() string {
 func newLetter(d *broker.Delivery) *Letter {
 	h := d.Headers
 	l := &Letter{Message: d.Message, tag: d.Tag, Requeues: count(h[HeaderRequeueCount])}
-	l.Origin = Origin{textOf(h[broker.HeaderOriginalQueue]), textOf(h[broker.HeaderOriginalExchange]), textOf(h[broker.HeaderOriginalRoutingKey])}
-	l.Stack, l.FailedAt = textOf(h[broker.HeaderStackTrace]), failureTime(textOf(h[broker.HeaderFailedAt]))
+	l.Origin = Origin{field.Text(h[broker.HeaderOriginalQueue]), field.Text(h[broker.HeaderOriginalExchange]), field.Text(h[broker.HeaderOriginalRoutingKey])}
+	l.Stack, l.FailedAt = field.Text(h[broker.HeaderStackTrace]), failureTime(field.Text(h[broker.HeaderFailedAt]))
 	l.Attempts = count(h[broker.HeaderFailedAttempts])
-	outer, root := textOf(h[broker.HeaderException]), textOf(h[broker.HeaderRootCause])
+	outer, root := field.Text(h[broker.HeaderException]), field.Text(h[broker.HeaderRootCause])
 	if l.Cause = cmp.Or(outer, root); l.Attempts == 0 {
 		l.Cause = cmp.Or(root, outer) // Spring's outer exception only says that a listener threw
 	}
 
-	sentHere := (l.Cause != "" || l.Attempts > 0) && cmp.Or(textOf(h[broker.HeaderDeadLetterQueue]), d.Queue) == d.Queue
+	sentHere := (l.Cause != "" || l.Attempts > 0) && cmp.Or(field.Text(h[broker.HeaderDeadLetterQueue]), d.Queue) == d.Queue
 	if death := lastDeath(h, d.Queue); death != nil {
 		at, _ := death["time"].(time.Time)
 		if !sentHere || !l.FailedAt.IsZero() && at.After(l.FailedAt) {
@@ -104,14 +98,14 @@ var reasons = map[string]string{
 }
 
 func (l *Letter) readDeath(death map[string]any, at time.Time) {
-	reason := textOf(death["reason"])
+	reason := field.Text(death["reason"])
 	l.Cause, l.Stack, l.FailedAt, l.Attempts = cmp.Or(reasons[reason], reason), "", at, 0
-	if queue := textOf(death["queue"]); queue == l.Origin.Queue { // a retry, which knows its first address
+	if queue := field.Text(death["queue"]); queue == l.Origin.Queue { // a retry, which knows its first address
 		l.Attempts = count(l.Headers[broker.HeaderAttempt])
 	} else {
-		l.Origin = Origin{Queue: queue, Exchange: textOf(death["exchange"])}
+		l.Origin = Origin{Queue: queue, Exchange: field.Text(death["exchange"])}
 		if keys, _ := death["routing-keys"].([]any); len(keys) > 0 {
-			l.Origin.RoutingKey = textOf(keys[0])
+			l.Origin.RoutingKey = field.Text(keys[0])
 		}
 	}
 }
@@ -121,10 +115,10 @@ func lastDeath(h map[string]any, dlq string) (last map[string]any) {
 	deaths, _ := h["x-death"].([]any)
 	for _, entry := range deaths {
 		death, _ := entry.(map[string]any)
-		queue := textOf(death["queue"])
+		queue := field.Text(death["queue"])
 		switch {
 		case queue == "" || queue == dlq || topology.IsDelayName(queue):
-		case queue == textOf(h["x-last-death-queue"]) && textOf(death["reason"]) == textOf(h["x-last-death-reason"]):
+		case queue == field.Text(h["x-last-death-queue"]) && field.Text(death["reason"]) == field.Text(h["x-last-death-reason"]):
 			return death
 		case last == nil: // the latest comes first
 			last = death
@@ -152,14 +146,6 @@ func failureTime(text string) time.Time {
 		return t.UTC().Add(-time.Duration(hours) * time.Hour)
 	}
 	return time.Time{}
-}
-
-func textOf(v any) string {
-	if b, ok := v.([]byte); ok {
-		return string(b)
-	}
-	s, _ := v.(string)
-	return s
 }
 
 func count(v any) int {

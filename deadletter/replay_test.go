@@ -49,7 +49,7 @@ func TestReplayReachesOnlyItsHandler(t *testing.T) {
 					"a": {Exchange: name, Queue: name, RoutingKey: "#"}, "b": {Exchange: name, Queue: bystander, RoutingKey: "#"},
 				},
 			}, warren.Logger(rabbittest.Logger(t)))
-			r.Use(middleware.Standard(middleware.Config{Reject: reject, Retry: middleware.RetryPolicy{MaxAttempts: 2, Initial: time.Millisecond}})...)
+			r.Use(middleware.Standard(middleware.Config{RejectFailures: reject, Retry: middleware.RetryPolicy{MaxAttempts: 2, Initial: time.Millisecond}})...)
 			var fixed atomic.Bool
 			handled := make(chan *warren.Message, 1)
 			r.HandleFunc(name, func(_ context.Context, m *warren.Message) error {

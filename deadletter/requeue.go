@@ -132,7 +132,7 @@ func (s *requeuer) empty(ctx context.Context, queue string) bool {
 	return err == nil && state.Messages == 0
 }
 
-func (s *requeuer) sendOnSchedule(ctx context.Context) {
+func (s *requeuer) sendOnSchedule(ctx context.Context) error {
 	for due := s.schedule.Next(time.Now()); wait.Sleep(ctx, time.Until(due)); {
 		for _, queue := range s.queues {
 			if err := s.sendCommand(ctx, queue); err != nil && ctx.Err() == nil {
@@ -141,6 +141,7 @@ func (s *requeuer) sendOnSchedule(ctx context.Context) {
 		}
 		due = s.schedule.Next(slices.MaxFunc([]time.Time{due, time.Now()}, time.Time.Compare)) // the clock may have been set back
 	}
+	return nil
 }
 
 func (s *requeuer) sendCommand(ctx context.Context, queue string) error {

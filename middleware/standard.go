@@ -20,11 +20,11 @@ type Config struct {
 	// Retry is the retry policy.
 	Retry RetryPolicy `env:", prefix=RETRY_"`
 
-	// Reject has the broker dead-letter a final failure; see [RejectFailures].
-	Reject bool `env:"REJECT_FAILURES"`
+	// RejectFailures has the broker dead-letter a final failure; see [RejectFailures].
+	RejectFailures bool `env:"REJECT_FAILURES"`
 
-	// OnException lists the handlers of final failures; see [Exceptions].
-	OnException []ExceptionHandler
+	// Exceptions lists the handlers of final failures; see [Exceptions].
+	Exceptions []ExceptionHandler
 
 	// Info is sent with every message; see [SendInfo].
 	Info map[string]string `env:"INFO_HEADERS, separator=="`
@@ -64,11 +64,11 @@ func Standard(opts ...StandardOption) []warren.Middleware {
 		c = settings.Fill(opt.standard(), c)
 	}
 	final := DeadLetter()
-	if c.Reject {
+	if c.RejectFailures {
 		final = RejectFailures()
 	}
 	return []warren.Middleware{
-		Info(), Correlation(), Tracing(c.Telemetry), final, Exceptions(c.OnException...), Retry(c.Retry), Recover(),
+		Info(), Correlation(), Tracing(c.Telemetry), final, Exceptions(c.Exceptions...), Retry(c.Retry), Recover(),
 	}
 }
 

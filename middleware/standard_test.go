@@ -120,7 +120,7 @@ func TestDeadLetterRecordsTheCause(t *testing.T) {
 	if o := through(t.Context(), chain, last, returning((*fs.PathError)(nil))); o.Action != warren.ActionDeadLetter {
 		t.Errorf("a nil pointer as the error: %+v", o)
 	}
-	if o := through(t.Context(), middleware.Standard(middleware.Config{Reject: true}), last, returning(errDeclined)); o.Action != warren.ActionReject {
+	if o := through(t.Context(), middleware.Standard(middleware.Config{RejectFailures: true}), last, returning(errDeclined)); o.Action != warren.ActionReject {
 		t.Errorf("%+v", o)
 	}
 }
@@ -134,7 +134,7 @@ func TestExceptionHandlersRunInOrderOnFinalFailureOnly(t *testing.T) {
 			return then()
 		}
 	}
-	chain := middleware.Standard(middleware.Config{OnException: []middleware.ExceptionHandler{
+	chain := middleware.Standard(middleware.Config{Exceptions: []middleware.ExceptionHandler{
 		handler("panics", func() error { panic("boom") }),
 		handler("fails", func() error { return warren.Discard(nil) }),
 		middleware.LogException(slog.New(slog.NewTextHandler(&logged, nil))),

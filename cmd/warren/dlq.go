@@ -61,6 +61,9 @@ func queueAnd(least, most int) cobra.PositionalArgs {
 // do runs f with a progress bar. If that would be risky it asks, and runs f again.
 func (r *reading) do(doing string, f func() error) error {
 	ctx := r.cmd.Context()
+	if _, err := r.conn.InspectQueue(ctx, r.queue.Name+".dlq"); err == nil {
+		r.note("You may have meant %q.", r.queue.Name+".dlq")
+	}
 	for {
 		var erase func()
 		r.queue.Progress, erase = r.progress(doing)
@@ -72,11 +75,7 @@ func (r *reading) do(doing string, f func() error) error {
 		if !errors.Is(err, deadletter.ErrRisky) || r.queue.AcceptRisk {
 			return err
 		}
-		question := err.Error() + "."
-		if _, err := r.conn.InspectQueue(ctx, r.queue.Name+".dlq"); err == nil {
-			question += fmt.Sprintf("\nYou may have meant %q.", r.queue.Name+".dlq")
-		}
-		if err := r.confirm(ctx, question+"\nGo ahead anyway?", "--accept-risk"); err != nil {
+		if err := r.confirm(ctx, err.Error()+".\nGo ahead anyway?", "--accept-risk"); err != nil {
 			return err
 		}
 		r.queue.AcceptRisk = true

@@ -1,6 +1,7 @@
 // Command warren is the operator's tool for Warren services: it lists, replays
 // and exports dead letters, checks and applies topologies, and serves the
-// console. It needs only AMQP, at the address in $AMQP_URL.
+// console. It speaks AMQP to $AMQP_URL, and needs no management plugin. Its
+// outbox commands use the database at $DATABASE_URL.
 package main
 
 import (

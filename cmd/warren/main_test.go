@@ -66,6 +66,7 @@ func TestOnCall(t *testing.T) {
 	sh := shell{t: t}
 	b, work, dlq := withLetters(t, "order 1 timed out", "declined", "order 2 timed out", "order 3 timed out")
 	sh.run("dlq list "+dlq, 0, "4 letters in", "order # timed out", "declined")
+	sh.run("dlq list "+work, 0, "0 letters in", fmt.Sprintf("You may have meant %q", dlq))
 	var s deadletter.Summary
 	rabbittest.Must(t, json.Unmarshal([]byte(sh.run("dlq list --json --since 1h "+dlq, 0)), &s))
 	sh.run("dlq show "+dlq+" --group "+s.Groups[1].ID, 0, "m1", "body: declined")

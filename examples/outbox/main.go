@@ -27,7 +27,6 @@ import (
 	"time"
 
 	_ "github.com/jackc/pgx/v5/stdlib"
-	"golang.org/x/sync/errgroup"
 	_ "modernc.org/sqlite"
 
 	"github.com/warren/warren"
@@ -107,16 +106,14 @@ func run(ctx context.Context, s settings, out io.Writer) error {
 
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	g, ctx := errgroup.WithContext(ctx)
-	g.Go(func() error { return r.Run(ctx) })
-	g.Go(func() error { return box.Relay(ctx, mq) })
-	g.Go(func() error {
+	r.Go(func(ctx context.Context) error { return box.Relay(ctx, mq) })
+	r.Go(func(ctx context.Context) error {
 		if b.demonstrate(ctx, s, out); !s.serve {
 			stop()
 		}
 		return nil
 	})
-	return g.Wait()
+	return r.Run(ctx)
 }
 
 // demonstrate tries the transfers, of which about one in twenty is too large, and

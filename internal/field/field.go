@@ -184,6 +184,23 @@ func Int(v any) (int64, bool) {
 	return 0, false
 }
 
+// Text reads text, which some clients send as bytes.
+func Text(v any) string {
+	if b, ok := v.([]byte); ok {
+		return string(b)
+	}
+	s, _ := v.(string)
+	return s
+}
+
+// TraceID returns the id in a W3C traceparent header, or "".
+func TraceID(headers map[string]any) string {
+	if parts := strings.SplitN(Text(headers["traceparent"]), "-", 4); len(parts) == 4 && len(parts[1]) == 32 {
+		return parts[1]
+	}
+	return ""
+}
+
 // Clone copies a normalized value so deeply that the two share nothing.
 func Clone(v any) any {
 	switch v := v.(type) {

@@ -58,7 +58,7 @@ func TestLinksInDocsLeadSomewhere(t *testing.T) {
 func TestCodeInDocsCompiles(t *testing.T) {
 	imports := map[string]string{
 		"otel": "go.opentelemetry.io/otel", "sdktrace": "go.opentelemetry.io/otel/sdk/trace", "sdkmetric": "go.opentelemetry.io/otel/sdk/metric",
-		"rate": "golang.org/x/time/rate", "errgroup": "golang.org/x/sync/errgroup",
+		"rate":  "golang.org/x/time/rate",
 		"proto": "google.golang.org/protobuf/proto", "wrapperspb": "google.golang.org/protobuf/types/known/wrapperspb",
 	}
 	for _, pkg := range goTool(t, "list", "./...", "std") {
