@@ -71,7 +71,8 @@ func (p RetryPolicy) wait(attempt int) time.Duration {
 
 // Retry turns an ordinary error into [warren.RetryAfter] until the attempts are
 // used up, and then into [warren.Permanent]. A handler's own RetryAfter keeps its
-// delay and counts against the same attempts. Other outcomes pass through.
+// delay and counts against the same attempts. Other outcomes pass through, and so
+// does what a Retry further in has decided.
 func Retry(p RetryPolicy) warren.Middleware {
 	return func(next warren.Handler) warren.Handler { return &retrier{p, next} }
 }
@@ -88,7 +89,21 @@ func (r *retrier) Handle(ctx context.Context, m *warren.Message) error {
 	if r.InPlace {
 		return r.inPlace(ctx, m, attempt)
 	}
-	return r.judge(ctx, r.next.Handle(ctx, m), attempt)
+	err := r.judge(ctx, r.next.Handle(ctx, m), attempt)
+	if warren.OutcomeOf(err).Action == warren.ActionRetry {
+		return grantedError{err}
+	}
+	return err
+}
+
+// grantedError is a retry that a policy has allowed, which those around it leave alone.
+type grantedError struct{ error }
+
+func (e grantedError) Unwrap() error { return e.error }
+
+func granted(err error) bool {
+	_, ok := errors.AsType[grantedError](err)
+	return ok
 }
 
 // judge gives the error of an attempt its outcome.
@@ -99,7 +114,7 @@ func (r *retrier) judge(ctx context.Context, err error, attempt int) error {
 	o := warren.OutcomeOf(err)
 	asked := o.Action == warren.ActionRetry
 	switch {
-	case !asked && (o.Action != warren.ActionDeadLetter || o.Permanent):
+	case !asked && (o.Action != warren.ActionDeadLetter || o.Permanent), asked && granted(err):
 		return err
 	case attempt >= cmp.Or(r.MaxAttempts, 5), !asked && r.If != nil && !r.If(err):
 		return warren.Permanent(err)
@@ -116,7 +131,7 @@ func (r *retrier) inPlace(ctx context.Context, m *warren.Message, attempt int) e
 		o := warren.OutcomeOf(err)
 		if o.Action == warren.ActionDeadLetter {
 			return warren.WithHeaders(err, map[string]any{broker.HeaderFailedAttempts: int64(attempt)})
-		} else if o.Action != warren.ActionRetry {
+		} else if o.Action != warren.ActionRetry || granted(err) {
 			return err
 		}
 		select {

@@ -68,6 +68,26 @@ func TestRetrySchedule(t *testing.T) {
 	}
 }
 
+func TestARoutesOwnRetryPolicyDecides(t *testing.T) {
+	for _, outer := range []middleware.RetryPolicy{{}, {InPlace: true}} {
+		synctest.Test(t, func(t *testing.T) {
+			chain := append(middleware.Standard(outer), middleware.Retry(middleware.RetryPolicy{MaxAttempts: 8, Initial: time.Minute}))
+			for _, err := range []error{errDeclined, warren.RetryAfter(errDeclined, time.Minute)} {
+				for attempt := 1; attempt <= 8; attempt++ {
+					want := "retry 1m0s"
+					if attempt == 8 {
+						want = "dead-letter 0s"
+					}
+					o := through(t.Context(), chain, &warren.Message{Attempt: attempt}, returning(err))
+					if got := fmt.Sprint(o.Action, o.Delay); got != want {
+						t.Errorf("inside %+v, attempt %d: got %s, want %s", outer, attempt, got, want)
+					}
+				}
+			}
+		})
+	}
+}
+
 func TestJitterStaysInItsBounds(t *testing.T) {
 	delays := map[time.Duration]bool{}
 	for range 200 {
