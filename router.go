@@ -218,7 +218,7 @@ func (r *Router) serve(ctx context.Context, plan *topology.Plan) error {
 		r.log.Info("warren: ready", "routes", len(r.routes))
 		for i, task := range r.tasks {
 			tasks.Go(func() {
-				if err := task(ctx); err != nil && !errors.Is(err, ctx.Err()) {
+				if err := task(ctx); err != nil && !errors.Is(err, ctx.Err()) && !errors.Is(err, context.Cause(ctx)) {
 					errs[len(r.routes)+i] = err
 					stop()
 				}

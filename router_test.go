@@ -290,6 +290,19 @@ func TestATaskThatFailsStopsTheRouter(t *testing.T) {
 	}
 }
 
+func TestATaskThatReturnsTheCauseOfShutdownHasNotFailed(t *testing.T) {
+	b := memory.New()
+	defer b.Close()
+	ctx, cancel := context.WithCancelCause(t.Context())
+	r := warren.NewRouter(b, topology.Config{})
+	r.Go(func(ctx context.Context) error {
+		cancel(errors.New("time to go"))
+		<-ctx.Done()
+		return fmt.Errorf("polling: %w", context.Cause(ctx)) // as net/http does
+	})
+	rt.Must(t, r.Run(ctx))
+}
+
 func TestAFailureIsLoggedWithItsTraceAndNoBody(t *testing.T) {
 	const trace = "5e96ff227c497875d1b873819143370b"
 	var log strings.Builder
