@@ -108,10 +108,14 @@ func (rt *route) resume(j *job) bool {
 	return !j.sub.ending
 }
 
-// dropKey frees the key that j had kept.
+// dropKey frees the key that j had kept. Those of its subscription that wait for
+// the key go back with j, even if they are owed their turn, or they would overtake it.
 func (rt *route) dropKey(j *job) {
 	rt.mu.Lock()
 	defer rt.mu.Unlock()
+	for _, behind := range rt.backlog.remove(func(k *job) bool { return k.sub == j.sub && k.key == j.key }) {
+		j.sub.setAside(behind)
+	}
 	if rt.backlog.release(j) {
 		rt.work.Signal()
 	}

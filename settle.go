@@ -157,7 +157,9 @@ func (f *failure) giveBack(pause time.Duration, keyKept bool) {
 		if !stopping && rt.resume(f.rerun(f.original)) {
 			return
 		}
-		rt.dropKey(f.job)
+		if rt.dropKey(f.job); !f.worn() {
+			return // closing the channel gives it back in order, and a part with its whole delivery
+		}
 	}
 	// A quorum queue counts each return, and a copy starts again from none.
 	limit := rt.info.Queue.DeliveryLimit

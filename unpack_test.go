@@ -126,6 +126,39 @@ func TestUnpackKeepsOrderAtShutdown(t *testing.T) {
 	})
 }
 
+func TestUnpackKeepsOrderWhenAPauseFindsAKeyWaiting(t *testing.T) {
+	for name, sent := range map[string][]string{
+		"a part":                    {"a/1,a/2,b/1", "a/3"},
+		"a message ahead of a part": {"a/1", "a/2,b/1", "a/3"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			routetest.Both(t, topology.Queue{}, func(t *testing.T, g *routetest.Rig) {
+				g.Send(sent...)
+				var done routetest.Log
+				var waited atomic.Bool
+				r := g.Router()
+				r.HandleFunc(g.Queue, func(ctx context.Context, m *warren.Message) error {
+					if string(m.Body) == "a/1" && !waited.Swap(true) { // as an in-place retry or a breaker does
+						<-warren.Stopping(ctx)
+						_ = r.Resume(g.Queue)
+						return warren.Requeue(nil)
+					}
+					return done.Handle(ctx, m)
+				}, warren.Unpack(unpackCommas), warren.OrderBy(orderKey), warren.Concurrency(2))
+				stop := rabbittest.Run(t, r)
+				done.Await(t, 1)
+				rabbittest.Eventually(t, "the first has begun", waited.Load)
+				g.Holding(r, 3)
+				rabbittest.Must(t, r.Pause(g.Queue))
+				rabbittest.Eventually(t, "the key is through", func() bool { return len(orderByKey(done.All())["a"]) >= 3 })
+				rabbittest.Must(t, stop())
+				routetest.Equal(t, orderByKey(done.All())["a"], "a/1", "a/2", "a/3")
+				g.Left(0, 0)
+			})
+		})
+	}
+}
+
 func TestUnpackFillsBatchesAcrossDeliveries(t *testing.T) {
 	routetest.Both(t, topology.Queue{}, func(t *testing.T, g *routetest.Rig) {
 		g.Send("a,b", "c,d,e")
