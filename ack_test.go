@@ -7,6 +7,7 @@ import (
 	"io"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/warren/warren"
@@ -51,6 +52,36 @@ func TestAckCoversAWholeBatch(t *testing.T) {
 		rabbittest.Run(t, r)
 		rabbittest.Must(t, rabbittest.Receive(t, acked))
 		g.Holding(r, 6)
+	})
+}
+
+// Waiting behind long jobs, a message is given back often enough to be suspected of a crash.
+func TestAckedJobsKeepEveryWorkerBusy(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const workers, jobs = 8, 64
+		g := routetest.Memory(t, topology.Queue{})
+		g.Send(routetest.Numbers(jobs)...)
+		var began, work atomic.Int64
+		done := make(chan struct{}, jobs)
+		r := g.Router()
+		r.HandleFunc(g.Queue, func(ctx context.Context, _ *warren.Message) error {
+			if err := warren.Ack(ctx); err != nil {
+				return err
+			}
+			takes := 4*time.Hour + time.Duration(began.Add(1)%workers)*30*time.Minute
+			work.Add(int64(takes))
+			time.Sleep(takes)
+			done <- struct{}{}
+			return nil
+		}, warren.Concurrency(workers))
+		start := time.Now()
+		rabbittest.Run(t, r)
+		for range jobs {
+			<-done
+		}
+		if took, ideal := time.Since(start), time.Duration(work.Load()/workers); took > ideal+8*time.Hour {
+			t.Errorf("%v of work for each worker took %v", ideal, took)
+		}
 	})
 }
 

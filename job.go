@@ -60,6 +60,9 @@ func (j *job) settle(how broker.Settlement) {
 // returnable reports whether j can still be handed back to the broker by itself.
 func (j *job) returnable() bool { return j.whole == nil && !j.early.Load() }
 
+// held reports whether the broker would deliver j again after a crash.
+func (j *job) held() bool { return j.whole != nil || !j.early.Load() }
+
 func protect(f func() error) (err error) {
 	defer func() {
 		if v := recover(); v != nil {

@@ -53,7 +53,7 @@ type route struct {
 	tuner    tuner
 	sub      *subscription // nil between subscriptions
 	busy     int           // workers
-	alone    bool          // a suspect is running, so nothing else may
+	alone    *job          // a suspect that is running: nothing else may while it is held
 	ended    bool
 	streak   int // messages given back since the last success
 	stuck    int // copies that the broker is refusing

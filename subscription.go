@@ -134,9 +134,7 @@ func (s *subscription) serve(ctx context.Context) error {
 // inUse reports whether a worker has a delivery that it has not acknowledged.
 // The caller holds the lock.
 func (s *subscription) inUse() bool {
-	return slices.ContainsFunc(s.route.workers, func(w *worker) bool {
-		return slices.ContainsFunc(w.jobs, func(j *job) bool { return j.whole != nil || !j.early.Load() })
-	})
+	return slices.ContainsFunc(s.route.workers, func(w *worker) bool { return slices.ContainsFunc(w.jobs, (*job).held) })
 }
 
 // stopIntake drops the jobs that have not begun. A partial batch and the rest
@@ -219,7 +217,10 @@ func (s *subscription) ackEarly(ctx context.Context, jobs []*job) error {
 		j.settle(broker.Ack)
 	}
 	err := s.consumer.Sync(ctx)
-	s.route.locked(s.route.changed.Broadcast)
+	s.route.locked(func() {
+		s.route.changed.Broadcast()
+		s.route.work.Signal() // a suspect may have been waiting for these, or others for a suspect
+	})
 	if err != nil {
 		return cmp.Or(ctx.Err(), ErrDeliveryLost)
 	}

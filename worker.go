@@ -102,7 +102,9 @@ func (w *worker) take() bool {
 		}
 	}
 	rt.busy++
-	rt.alone = w.jobs[0].suspect()
+	if w.jobs[0].suspect() {
+		rt.alone = w.jobs[0]
+	}
 	if len(rt.backlog.ready) > 0 {
 		rt.work.Signal()
 	}
@@ -112,7 +114,7 @@ func (w *worker) take() bool {
 // available returns how many ready jobs may begin now.
 func (w *worker) available() int {
 	rt, ready := w.route, w.route.backlog.ready
-	if len(ready) == 0 || rt.alone {
+	if len(ready) == 0 || rt.alone != nil && rt.alone.held() {
 		return 0
 	}
 	first := ready[0]
@@ -120,7 +122,7 @@ func (w *worker) available() int {
 	switch {
 	case first.sub.consumer == nil, !owed && (rt.paused || rt.stopping.Err() != nil):
 		return 0
-	case first.suspect() && rt.busy > 0:
+	case first.suspect() && first.sub.inUse():
 		return 0
 	case first.suspect() || rt.batch == nil:
 		return 1
@@ -180,8 +182,11 @@ func (w *worker) finish(results []result) {
 	if rt.backlog.keys != nil && !keyKept {
 		rt.backlog.release(w.jobs[0])
 	}
+	if rt.alone == w.jobs[0] {
+		rt.alone = nil
+	}
 	clear(w.jobs)
-	w.jobs, rt.alone = w.jobs[:0], false
+	w.jobs = w.jobs[:0]
 	rt.busy--
 	if s.ending || rt.sub != s {
 		rt.changed.Broadcast()
