@@ -55,6 +55,32 @@ func TestAckCoversAWholeBatch(t *testing.T) {
 	})
 }
 
+// The message that middleware kept from the handler is still unacknowledged, so it meets the consumer timeout.
+func TestAckedBatchOutlivesItsChannelWhicheverMessageWasFiltered(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := routetest.Memory(t, topology.Queue{Arguments: topology.Arguments{"x-consumer-timeout": 60_000}})
+		g.Send("filtered", "a")
+		filter := func(next warren.Handler) warren.Handler {
+			return warren.HandlerFunc(func(ctx context.Context, m *warren.Message) error {
+				if string(m.Body) == "filtered" {
+					return nil
+				}
+				return next.Handle(ctx, m)
+			})
+		}
+		ended := make(chan error, 1)
+		r := g.Router()
+		r.HandleBatch(g.Queue, warren.Batch{Size: 2, Wait: time.Second}, func(ctx context.Context, _ []*warren.Message) error {
+			err := warren.Ack(ctx)
+			time.Sleep(time.Hour)
+			ended <- errors.Join(err, context.Cause(ctx))
+			return nil
+		}, warren.With(filter))
+		rabbittest.Run(t, r)
+		rabbittest.Must(t, <-ended)
+	})
+}
+
 // Waiting behind long jobs, a message is given back often enough to be suspected of a crash.
 func TestAckedJobsKeepEveryWorkerBusy(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {

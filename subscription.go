@@ -182,7 +182,7 @@ func (s *subscription) abandon() {
 	s.lose()
 	rt.backlog.remove(func(j *job) bool { return j.sub == s })
 	for _, w := range rt.workers {
-		if len(w.jobs) > 0 && w.jobs[0].sub == s && !w.jobs[0].early.Load() {
+		if len(w.jobs) > 0 && w.jobs[0].sub == s && !slices.ContainsFunc(w.jobs, func(j *job) bool { return j.early.Load() }) {
 			w.interrupt(ErrDeliveryLost)
 		}
 	}
