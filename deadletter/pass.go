@@ -30,6 +30,7 @@ type pass struct {
 	hands hands
 
 	left   int  // letters of the turn that are yet to be taken
+	wanted int  // how many more it is to select
 	batch  int  // how many to take next
 	passed bool // it has reached letters that no earlier pass gave back
 }
@@ -39,16 +40,19 @@ func (t *turn) pass(ctx context.Context, f Filter, handle func(*pass, []*Letter)
 	if t.gone >= t.total {
 		return nil
 	}
-	p := &pass{turn: t, hands: hands{queue: t.Queue, share: max(minShare, t.total/maxShares)}, left: t.total - t.gone, batch: firstBatch}
+	p := &pass{
+		turn: t, hands: hands{queue: t.Queue, share: max(minShare, t.total/maxShares)},
+		left: t.total - t.gone, wanted: cmp.Or(f.Limit, math.MaxInt), batch: firstBatch,
+	}
 	later, cancel := lingering(ctx)
 	defer cancel()
 
 	var err error
-	selects, wanted := f.matcher(), cmp.Or(f.Limit, math.MaxInt)
-	for err == nil && p.left > 0 && wanted > 0 {
+	selects := f.matcher()
+	for err == nil && p.left > 0 && p.wanted > 0 {
 		most := p.left
 		if f.selectsAll() {
-			most = min(most, wanted)
+			most = min(most, p.wanted)
 		}
 		var batch []*broker.Delivery
 		if batch, err = p.take(later, most); err != nil {
@@ -56,8 +60,8 @@ func (t *turn) pass(ctx context.Context, f Filter, handle func(*pass, []*Letter)
 		}
 		var letters []*Letter
 		for _, d := range batch {
-			if l := newLetter(d); wanted > 0 && !p.sentBack(d) && selects(l) {
-				letters, wanted = append(letters, l), wanted-1
+			if l := newLetter(d); p.wanted > 0 && !p.sentBack(d) && selects(l) {
+				letters, p.wanted = append(letters, l), p.wanted-1
 			}
 		}
 		if err = ctx.Err(); err == nil {

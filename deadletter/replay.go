@@ -64,8 +64,9 @@ func (r *Report) stay(reason string) {
 // key and trace. A letter is removed only once the broker has its copy, so a crash
 // loses none, but may leave up to 1,000 in both queues.
 //
-// A letter whose origin is unknown, gone or full stays, and is in the report
-// rather than an error. The report holds even when there is an error.
+// A letter whose origin is unknown, gone or full, or that has
+// [broker.HeaderUnreadable], stays, and is in the report rather than an error.
+// The report holds even when there is an error.
 func (q Queue) Replay(ctx context.Context, f Filter, opts ReplayOptions) (Report, error) {
 	if !(opts.Rate >= 0) {
 		return Report{}, fmt.Errorf("a rate of %v is not a number of letters a second", opts.Rate)
@@ -159,7 +160,11 @@ func (r *replay) send(ctx context.Context, p *pass, letters []*Letter) error {
 	if err != nil || r.threshold == 0 {
 		return err
 	}
-	return p.move(ctx, staying, func(l *Letter) *broker.Message { return addressed(&l.Message, p.Name) }, func(*Letter, error) {})
+	return p.move(ctx, staying, func(l *Letter) *broker.Message { return addressed(&l.Message, p.Name) }, func(_ *Letter, refusal error) {
+		if refusal != nil { // it stays at the head, where it would use up the count of every command
+			p.wanted++
+		}
+	})
 }
 
 // obstacle returns why l cannot be replayed, or "".
@@ -168,6 +173,8 @@ func (r *replay) obstacle(ctx context.Context, b broker.Broker, l *Letter) (stri
 	switch {
 	case r.threshold > 0 && l.Requeues >= r.threshold:
 		return fmt.Sprintf("it has reached the threshold of %d requeues", r.threshold), nil
+	case l.Headers[broker.HeaderUnreadable] != nil:
+		return "some of its headers cannot be read, so it would not be sent whole", nil
 	case queue == "" || len(queue) > field.MaxName:
 		return "its headers do not say which queue it came from", nil
 	}

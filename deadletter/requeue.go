@@ -38,8 +38,9 @@ type Command struct {
 //
 // A [Command] replays letters as [Queue.Replay] does, and counts that in their
 // [HeaderRequeueCount]. A letter that has reached the threshold, or cannot be
-// sent, uses up its place in the count and moves to the back of its queue. A
-// command that is malformed or names some other queue is logged and dropped.
+// sent, uses up its place in the count and moves to the back of its queue. One
+// that cannot be moved either stays where it is, and is not counted. A command
+// that is malformed or names some other queue is logged and dropped.
 func Mount(r *warren.Router) {
 	plan, err := r.Topology().Resolve()
 	if err != nil || plan.Requeue == nil {
@@ -93,7 +94,7 @@ func (s *requeuer) Handle(ctx context.Context, m *warren.Message) error {
 	}
 	s.awaitLetters(ctx, c.DeadLetterQueue)
 
-	// It gives no letter back, so it wears no delivery limit.
+	// It gives back only letters that it cannot move, so it wears no other's delivery limit.
 	q, r := Queue{Broker: s.router.Broker(), Name: c.DeadLetterQueue, AcceptRisk: true}, &replay{threshold: s.Threshold}
 	err := r.run(ctx, q, f)
 	if log := s.router.Logger().With("queue", q.Name, "requeued", r.Replayed); len(r.Stayed) > 0 {
