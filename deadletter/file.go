@@ -25,12 +25,13 @@ const (
 )
 
 // Export writes the letters that f selects to w as JSON Lines, with their bodies
-// and header types intact, and returns how many. It removes none.
+// and header types intact, and returns how many. It removes none. A letter that
+// has [broker.HeaderUnreadable] is written as it was read, with that header.
 func (q Queue) Export(ctx context.Context, f Filter, w io.Writer) (n int, err error) {
 	out := bufio.NewWriterSize(w, 64<<10)
 	err = q.Browse(ctx, f, func(l *Letter) error {
 		l.Attempt, l.Redelivered = 0, false // of this look, not of the letter
-		line, err := msgjson.Marshal(&l.Message)
+		line, err := msgjson.MarshalDelivered(&l.Message)
 		if err != nil {
 			return fmt.Errorf("letter %d (%s): %w", n+1, l.Ref(), err)
 		}
@@ -52,6 +53,9 @@ func (q Queue) Import(ctx context.Context, r io.ReadSeeker) (n int, err error) {
 	total, anySize := 0, broker.Config{MaxBodySize: maxLine}
 	err = q.readLines(r, func(m *broker.Message, _ int) error {
 		total++
+		if m.Headers[broker.HeaderUnreadable] != nil {
+			return fmt.Errorf("the letter was exported without some of its headers; to import it as it is, delete %s from the line", broker.HeaderUnreadable)
+		}
 		_, err := anySize.Prepare(m)
 		return cmp.Or(err, ctx.Err())
 	})

@@ -3,6 +3,7 @@ package deadletter_test
 import (
 	"bytes"
 	"reflect"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -75,4 +76,35 @@ func TestBadLineImportsNothing(t *testing.T) {
 		}
 		x.holds(nil)
 	}
+}
+
+func TestExportsHeadersThatPublishRefuses(t *testing.T) {
+	x := newFixture(t, topology.Queue{})
+	x.addNested(readableDepth)
+	x.fill(1)
+	var file strings.Builder
+	if n, err := x.Export(t.Context(), deadletter.Filter{}, &file); n != 2 || err != nil {
+		t.Fatalf("exported %d, %v", n, err)
+	}
+	if whole := strings.Repeat("[", readableDepth) + `"core"`; !strings.Contains(file.String(), whole) {
+		t.Errorf("got %s", &file)
+	}
+}
+
+func TestImportSaysWhatToDoWithAnUnreadableLetter(t *testing.T) {
+	from, to := newFixture(t, topology.Queue{}), inMemory(t)
+	from.addNested(readableDepth + 1)
+	from.fill(1)
+	var file bytes.Buffer
+	if n, err := from.Export(t.Context(), deadletter.Filter{}, &file); n != 2 || err != nil {
+		t.Fatalf("exported %d, %v", n, err)
+	}
+	if _, err := to.Import(t.Context(), bytes.NewReader(file.Bytes())); err == nil || !strings.Contains(err.Error(), "delete "+broker.HeaderUnreadable) {
+		t.Errorf("got %v", err)
+	}
+	to.holds(nil)
+	mended := regexp.MustCompile(`,"`+broker.HeaderUnreadable+`":".*? deep"`).ReplaceAll(file.Bytes(), nil)
+	_, err := to.Import(t.Context(), bytes.NewReader(mended))
+	must(t, err)
+	to.holds([]int{-1, 0})
 }

@@ -60,13 +60,21 @@ func Marshal(m *broker.Message) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("headers: %w", err)
 	}
+	normal := *m
+	normal.Headers = headers
+	return MarshalDelivered(&normal)
+}
+
+// MarshalDelivered is Marshal for a message whose headers have travelled. Another
+// client may have nested them deeper than Marshal allows.
+func MarshalDelivered(m *broker.Message) ([]byte, error) {
 	return marshal(record{
 		Version: version, Queue: text(m.Queue), Exchange: text(m.Exchange), RoutingKey: text(m.RoutingKey),
 		ID: text(m.ID), Timestamp: instant(m.Timestamp), CorrelationID: text(m.CorrelationID), Type: text(m.Type),
 		ContentType: text(m.ContentType), ContentEncoding: text(m.ContentEncoding),
 		ReplyTo: text(m.ReplyTo), AppID: text(m.AppID), UserID: text(m.UserID), Priority: m.Priority,
 		TTL: duration(m.TTL), Delay: duration(m.Delay), AllowUnroutable: m.AllowUnroutable, Transient: m.Transient,
-		Attempt: m.Attempt, Redelivered: m.Redelivered, Headers: encodeTable(headers), Body: text(m.Body),
+		Attempt: m.Attempt, Redelivered: m.Redelivered, Headers: encodeTable(m.Headers), Body: text(m.Body),
 	})
 }
 
