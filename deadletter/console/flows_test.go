@@ -193,3 +193,21 @@ func TestSaysWhenSomeoneElseIsReading(t *testing.T) {
 	p.click("#look")
 	p.shows("#letter-id", "order-1")
 }
+
+func TestChangeIsToTheQueueThatWasAskedAbout(t *testing.T) {
+	p := newPage(t, topology.Queue{})
+	p.fail(1, 2, timeout)
+	p.fail(7, 3, timeout, func(m *broker.Message) { m.RoutingKey = "email.dlq" })
+	p.open()
+	p.shows("#letter-id", "order-1")
+	p.press("D")
+	p.shows("#ask", "Discard 2 letters?", "billing.dlq")
+	p.eval(`addEventListener("hashchange", () => window.moved = true); location.hash = "email.dlq"`) // as a bookmark or Back would
+	rabbittest.Eventually(t, "the page has settled", func() bool {
+		return p.eval(`window.moved && document.getElementById("working").hidden`) == "true"
+	})
+	p.click("#yes")
+	p.shows("#notice", "Discarded 2 letters.")
+	p.depth("email.dlq", 3)
+	p.depth("billing.dlq", 0)
+}

@@ -5,7 +5,7 @@ import * as view from "./view.js";
 let depths = null; // the latest answer about the queues
 let queue = ""; // the one that is open
 let shown = null; // what the page shows of it: {filter, offset, found, index}
-let changing = false; // a replay or discard is under way, and nothing may displace it
+let changing = false; // a replay or discard is proposed or under way, and nothing may displace it
 
 // refreshDepths touches no message. Only a person's action looks into a queue.
 async function refreshDepths() {
@@ -90,6 +90,7 @@ async function change(verb, one) {
   const letter = found.letters[index];
   const count = one ? 1 : found.selected;
   const replay = verb === "replay";
+  changing = true; // from the question on, as a new address would open another queue behind it
   const agreed = await ask({
     title: `${replay ? "Replay" : "Discard"} ${counted(count, "letter")}?`,
     subject: one ? letter.id : found.summary.groups.find((g) => g.id === filter.group)?.cause,
@@ -99,10 +100,10 @@ async function change(verb, one) {
     danger: !replay,
     pace: replay && count > 1,
   });
+  changing = agreed;
   if (!agreed) return;
 
   notify("");
-  changing = true;
   const request = { queue, filter: { ...(one ? { ids: [letter.ref] } : filter), limit: count }, rate: Number($("rate").value) };
   const { result = {}, error, stopped, declined } = await api.task(verb, replay ? "Replaying" : "Discarding", request);
   changing = false;
