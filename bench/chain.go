@@ -9,6 +9,7 @@ import (
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/bench/internal/rig"
 	"github.com/warren/warren/middleware"
 )
 
@@ -32,7 +33,7 @@ func chain(sdk bool) sample {
 	}
 	n, start := workload{messages: 500_000}.count(), read()
 	for range n {
-		check(h.Handle(context.Background(), m))
+		rig.Check(h.Handle(context.Background(), m))
 	}
 	return start.until(read(), n)
 }

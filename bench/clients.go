@@ -11,6 +11,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/bench/internal/rig"
 	"github.com/warren/warren/broker"
 	"github.com/warren/warren/middleware"
 )
@@ -35,7 +36,7 @@ type warrenClient struct {
 }
 
 func (c warrenClient) dial(q *queues) *broker.Conn {
-	return must(broker.Dial(q.ctx, q.url, broker.Use(c.publishing...), broker.Use(middleware.Outgoing()...)))
+	return rig.Must(broker.Dial(q.ctx, q.url, broker.Use(c.publishing...), broker.Use(middleware.Outgoing()...)))
 }
 
 func (c warrenClient) publisher(q *queues) (func(string, []byte, int), func()) {
@@ -45,8 +46,8 @@ func (c warrenClient) publisher(q *queues) (func(string, []byte, int), func()) {
 		for i := range msgs {
 			msgs[i] = &broker.Message{RoutingKey: queue, Body: body}
 		}
-		check(b.Publish(q.ctx, msgs...))
-	}, func() { check(b.Close()) }
+		rig.Check(b.Publish(q.ctx, msgs...))
+	}, func() { rig.Check(b.Close()) }
 }
 
 func (c warrenClient) consume(ctx context.Context, q *queues, workers int, handle func()) {
@@ -65,7 +66,7 @@ func (c warrenClient) consume(ctx context.Context, q *queues, workers int, handl
 			return nil
 		}, opts...)
 	}
-	check(r.Run(ctx))
+	rig.Check(r.Run(ctx))
 }
 
 // watermillClient uses the subscriber and publisher directly, which is Watermill
@@ -88,22 +89,22 @@ func (c watermillClient) config(q *queues) wamqp.Config {
 }
 
 func (c watermillClient) publisher(q *queues) (func(string, []byte, int), func()) {
-	p := must(wamqp.NewPublisher(c.config(q), watermill.NopLogger{}))
+	p := rig.Must(wamqp.NewPublisher(c.config(q), watermill.NopLogger{}))
 	return func(queue string, body []byte, n int) {
 		msgs := make([]*message.Message, n)
 		for i := range msgs {
 			msgs[i] = message.NewMessage(watermill.NewUUID(), body)
 		}
-		check(p.Publish(queue, msgs...))
-	}, func() { check(p.Close()) }
+		rig.Check(p.Publish(queue, msgs...))
+	}, func() { rig.Check(p.Close()) }
 }
 
 func (c watermillClient) consume(ctx context.Context, q *queues, workers int, handle func()) {
-	s := must(wamqp.NewSubscriber(c.config(q), watermill.NopLogger{}))
+	s := rig.Must(wamqp.NewSubscriber(c.config(q), watermill.NopLogger{}))
 	var wg sync.WaitGroup
 	for _, name := range q.names {
 		for range max(workers, c.subscribers) {
-			messages := must(s.Subscribe(ctx, name))
+			messages := rig.Must(s.Subscribe(ctx, name))
 			wg.Go(func() {
 				for m := range messages {
 					handle()
@@ -113,7 +114,7 @@ func (c watermillClient) consume(ctx context.Context, q *queues, workers int, ha
 		}
 	}
 	wg.Wait()
-	check(s.Close())
+	rig.Check(s.Close())
 }
 
 // plainClient is amqp091 with nothing on top. Without acknowledgements it shows
@@ -121,28 +122,28 @@ func (c watermillClient) consume(ctx context.Context, q *queues, workers int, ha
 type plainClient struct{ acks bool }
 
 func (plainClient) publisher(q *queues) (func(string, []byte, int), func()) {
-	conn := must(amqp.Dial(q.url))
-	ch := must(conn.Channel())
-	check(ch.Confirm(false))
+	conn := rig.Must(amqp.Dial(q.url))
+	ch := rig.Must(conn.Channel())
+	rig.Check(ch.Confirm(false))
 	return func(queue string, body []byte, n int) {
 		confirms := make([]*amqp.DeferredConfirmation, n)
 		for i := range confirms {
-			confirms[i] = must(ch.PublishWithDeferredConfirm("", queue, false, false, amqp.Publishing{DeliveryMode: amqp.Persistent, Body: body}))
+			confirms[i] = rig.Must(ch.PublishWithDeferredConfirm("", queue, false, false, amqp.Publishing{DeliveryMode: amqp.Persistent, Body: body}))
 		}
 		for _, confirm := range confirms {
 			if !confirm.Wait() {
 				panic(errors.New("the broker refused a message"))
 			}
 		}
-	}, func() { check(conn.Close()) }
+	}, func() { rig.Check(conn.Close()) }
 }
 
 func (c plainClient) consume(ctx context.Context, q *queues, workers int, handle func()) {
-	conn := must(amqp.Dial(q.url))
+	conn := rig.Must(amqp.Dial(q.url))
 	var wg sync.WaitGroup
 	for _, name := range q.names {
-		ch := must(conn.Channel())
-		deliveries := must(ch.Consume(name, "", !c.acks, false, false, false, nil))
+		ch := rig.Must(conn.Channel())
+		deliveries := rig.Must(ch.Consume(name, "", !c.acks, false, false, false, nil))
 		for range workers {
 			wg.Go(func() {
 				for d := range deliveries {
@@ -154,6 +155,6 @@ func (c plainClient) consume(ctx context.Context, q *queues, workers int, handle
 		}
 	}
 	<-ctx.Done()
-	check(conn.Close())
+	rig.Check(conn.Close())
 	wg.Wait()
 }

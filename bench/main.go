@@ -6,15 +6,13 @@ package main
 import (
 	"context"
 	"flag"
-	"fmt"
 	"io"
 	"log/slog"
 	"os"
-	"os/signal"
 	"regexp"
 	"runtime/pprof"
 
-	"github.com/warren/warren/internal/servers"
+	"github.com/warren/warren/bench/internal/rig"
 )
 
 var (
@@ -25,34 +23,13 @@ var (
 	cpuProfile = flag.String("cpuprofile", "", "write a CPU profile to this `file`")
 )
 
-func main() {
-	flag.Parse()
-	if err := run(); err != nil {
-		fmt.Fprintln(os.Stderr, "bench:", err)
-		os.Exit(1)
-	}
-}
+func main() { rig.Main(run) }
 
-func run() (err error) {
-	defer func() {
-		if v := recover(); v != nil {
-			err = fmt.Errorf("%v", v)
-		}
-	}()
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
-	defer stop()
+func run(ctx context.Context, url string) {
 	// Warren pays for formatting its log, but the terminal is not measured.
 	slog.SetDefault(slog.New(slog.NewTextHandler(io.Discard, nil)))
-
-	url := os.Getenv("AMQP_URL")
-	if url == "" {
-		node := &servers.RabbitMQ{}
-		defer node.Remove()
-		check(node.Start(ctx))
-		url = node.URL()
-	}
 	if *cpuProfile != "" {
-		check(pprof.StartCPUProfile(must(os.Create(*cpuProfile))))
+		rig.Check(pprof.StartCPUProfile(rig.Must(os.Create(*cpuProfile))))
 		defer pprof.StopCPUProfile()
 	}
 	wanted, who := regexp.MustCompile(*only), regexp.MustCompile(*onlyWho)
@@ -61,17 +38,4 @@ func run() (err error) {
 			c.run(who, *rounds)
 		}
 	}
-	return nil
-}
-
-// check ends the benchmark: no figure is worth having after an error.
-func check(err error) {
-	if err != nil {
-		panic(err)
-	}
-}
-
-func must[T any](v T, err error) T {
-	check(err)
-	return v
 }

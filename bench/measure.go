@@ -10,6 +10,8 @@ import (
 	"syscall"
 	"text/tabwriter"
 	"time"
+
+	"github.com/warren/warren/bench/internal/rig"
 )
 
 // sample is one turn of one client. CPU and allocations are this process's, per message.
@@ -27,7 +29,7 @@ type reading struct {
 
 func read() reading {
 	var usage syscall.Rusage
-	check(syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+	rig.Check(syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
 	heap := []metrics.Sample{{Name: "/gc/heap/allocs:objects"}, {Name: "/gc/heap/tiny/allocs:objects"}}
 	metrics.Read(heap)
 	return reading{time.Now(), time.Duration(usage.Utime.Nano() + usage.Stime.Nano()), heap[0].Value.Uint64() + heap[1].Value.Uint64()}
@@ -84,7 +86,7 @@ func (c comparison) run(who *regexp.Regexp, rounds int) {
 			cell("%.0f", func(s sample) float64 { return s.p50Micros }),
 			cell("%.0f", func(s sample) float64 { return s.p99Micros }))
 	}
-	check(w.Flush())
+	rig.Check(w.Flush())
 }
 
 func median(samples []sample, pick func(sample) float64) float64 {

@@ -12,6 +12,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/warren/warren/bench/internal/rig"
 	"github.com/warren/warren/topology"
 )
 
@@ -56,17 +57,17 @@ func (l *lab) declare(w workload) *queues {
 	}
 	b := warrenClient{}.dial(q)
 	defer b.Close()
-	check(topology.Declare(l.ctx, b, q.config))
+	rig.Check(topology.Declare(l.ctx, b, q.config))
 	return q
 }
 
 func (q *queues) remove() {
-	conn := must(amqp.Dial(q.url))
+	conn := rig.Must(amqp.Dial(q.url))
 	defer conn.Close()
-	ch := must(conn.Channel())
+	ch := rig.Must(conn.Channel())
 	for _, name := range q.names {
 		for _, queue := range []string{topology.DelayPlan(name).Queues[0].Name, name + ".dlq", name} {
-			must(ch.QueueDelete(queue, false, false, false))
+			rig.Must(ch.QueueDelete(queue, false, false, false))
 		}
 	}
 }
@@ -122,7 +123,7 @@ func (q *queues) receive(c client, w workload, n int, handle, feed func()) (firs
 func (q *queues) awaitConsumer() {
 	b := warrenClient{}.dial(q)
 	defer b.Close()
-	for must(b.InspectQueue(q.ctx, q.names[0])).Consumers == 0 {
+	for rig.Must(b.InspectQueue(q.ctx, q.names[0])).Consumers == 0 {
 		time.Sleep(10 * time.Millisecond)
 	}
 }

@@ -11,7 +11,6 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"os/signal"
 	"regexp"
 	"slices"
 	"strings"
@@ -21,6 +20,7 @@ import (
 	_ "github.com/jackc/pgx/v5/stdlib"
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/warren/warren/bench/internal/rig"
 	"github.com/warren/warren/internal/servers"
 )
 
@@ -47,34 +47,15 @@ type contender struct {
 	fill   func(queue string, n int) (drain func(context.Context))
 }
 
-func main() {
-	flag.Parse()
-	if err := run(); err != nil {
-		fmt.Fprintln(os.Stderr, "bench:", err)
-		os.Exit(1)
-	}
-}
+func main() { rig.Main(run) }
 
-func run() (err error) {
-	defer func() {
-		if v := recover(); v != nil {
-			err = fmt.Errorf("%v", v)
-		}
-	}()
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
-	defer stop()
-	l := &lab{ctx: ctx, amqpURL: os.Getenv("AMQP_URL")}
-	if l.amqpURL == "" {
-		node := &servers.RabbitMQ{}
-		defer node.Remove()
-		check(node.Start(ctx))
-		l.amqpURL = node.URL()
-	}
+func run(ctx context.Context, url string) {
+	l := &lab{ctx: ctx, amqpURL: url}
 	postgres := &servers.PostgreSQL{}
 	defer postgres.Remove()
-	check(postgres.Start(ctx))
+	rig.Check(postgres.Start(ctx))
 	l.databaseURL = postgres.URL("postgres")
-	l.db = must(sql.Open("pgx", l.databaseURL))
+	l.db = rig.Must(sql.Open("pgx", l.databaseURL))
 	defer l.db.Close()
 
 	wanted := regexp.MustCompile(*only)
@@ -105,17 +86,17 @@ func run() (err error) {
 		slices.Sort(r)
 		fmt.Fprintf(out, "%s\t%.0f\t%.0f-%.0f\t%.2f\n", c.name, r[len(r)/2], r[0], r[len(r)-1], r[len(r)/2]/rates[0][len(r)/2])
 	}
-	return out.Flush()
+	rig.Check(out.Flush())
 }
 
 // measure returns the rate at which the queue fills.
 func (l *lab) measure(c contender) float64 {
-	conn := must(amqp.Dial(l.amqpURL))
+	conn := rig.Must(amqp.Dial(l.amqpURL))
 	defer conn.Close()
-	ch, queue := must(conn.Channel()), "bench.outbox."+rand.Text()[:8]
-	must(ch.QueueDeclare(queue, true, false, false, false, amqp.Table{"x-queue-type": "quorum"}))
+	ch, queue := rig.Must(conn.Channel()), "bench.outbox."+rand.Text()[:8]
+	rig.Must(ch.QueueDeclare(queue, true, false, false, false, amqp.Table{"x-queue-type": "quorum"}))
 	defer ch.QueueDelete(queue, false, false, false) //nolint:errcheck // only tidying
-	depth := func() int { return must(ch.QueueDeclarePassive(queue, true, false, false, false, nil)).Messages }
+	depth := func() int { return rig.Must(ch.QueueDeclarePassive(queue, true, false, false, false, nil)).Messages }
 
 	n := *backlog
 	if c.serial {
@@ -146,16 +127,4 @@ func (l *lab) measure(c contender) float64 {
 	return float64(n) / took.Seconds()
 }
 
-func (l *lab) exec(query string) { must(l.db.ExecContext(l.ctx, query)) }
-
-// check ends the benchmark: no figure is worth having after an error.
-func check(err error) {
-	if err != nil {
-		panic(err)
-	}
-}
-
-func must[T any](v T, err error) T {
-	check(err)
-	return v
-}
+func (l *lab) exec(query string) { rig.Must(l.db.ExecContext(l.ctx, query)) }

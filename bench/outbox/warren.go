@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strconv"
 
+	"github.com/warren/warren/bench/internal/rig"
 	"github.com/warren/warren/broker"
 	"github.com/warren/warren/outbox"
 )
@@ -13,8 +14,8 @@ import (
 func (l *lab) warren(keys, sent int) func(string, int) func(context.Context) {
 	return func(queue string, n int) func(context.Context) {
 		prefix := fmt.Sprint("sent", sent)
-		box := must(outbox.New(l.db, outbox.PostgreSQL, outbox.Config{Prefix: prefix, OrderBy: func(m *broker.Message) string { return m.Type }}))
-		check(box.Migrate(l.ctx))
+		box := rig.Must(outbox.New(l.db, outbox.PostgreSQL, outbox.Config{Prefix: prefix, OrderBy: func(m *broker.Message) string { return m.Type }}))
+		rig.Check(box.Migrate(l.ctx))
 		if sent == 0 {
 			l.exec("TRUNCATE " + prefix + "_outbox")
 		} else { // filled once
@@ -31,14 +32,14 @@ func (l *lab) warren(keys, sent int) func(string, int) func(context.Context) {
 				msgs[i].Type = strconv.Itoa(i % keys)
 			}
 		}
-		tx := must(l.db.BeginTx(l.ctx, nil))
-		check(box.Publish(box.WithTx(l.ctx, tx), msgs...))
-		check(tx.Commit())
+		tx := rig.Must(l.db.BeginTx(l.ctx, nil))
+		rig.Check(box.Publish(box.WithTx(l.ctx, tx), msgs...))
+		rig.Check(tx.Commit())
 
-		conn := must(broker.Dial(l.ctx, l.amqpURL))
+		conn := rig.Must(broker.Dial(l.ctx, l.amqpURL))
 		return func(ctx context.Context) {
 			defer conn.Close()
-			check(box.Relay(ctx, conn))
+			rig.Check(box.Relay(ctx, conn))
 		}
 	}
 }

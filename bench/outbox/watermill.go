@@ -14,6 +14,8 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/warren/warren/bench/internal/rig"
 )
 
 // schema is one of Watermill's two table layouts.
@@ -35,31 +37,31 @@ var (
 func (l *lab) watermill(s schema, tables int) func(string, int) func(context.Context) {
 	return func(queue string, n int) func(context.Context) {
 		log := watermill.NopLogger{}
-		pool := must(pgxpool.New(l.ctx, fmt.Sprint(l.databaseURL, "&pool_max_conns=", tables+1)))
+		pool := rig.Must(pgxpool.New(l.ctx, fmt.Sprint(l.databaseURL, "&pool_max_conns=", tables+1)))
 		config := wamqp.NewDurableQueueConfig(l.amqpURL)
 		config.Publish.ConfirmDelivery, config.Publish.ChannelPoolSize = true, tables
-		out := must(wamqp.NewPublisher(config, log))
+		out := rig.Must(wamqp.NewPublisher(config, log))
 
 		var forwarders []*forwarder.Forwarder
 		var topics []string
 		for table := range tables {
 			topic := rand.Text()
-			in := must(wsql.NewSubscriber(wsql.BeginnerFromPgx(pool), wsql.SubscriberConfig{
+			in := rig.Must(wsql.NewSubscriber(wsql.BeginnerFromPgx(pool), wsql.SubscriberConfig{
 				SchemaAdapter: s.SchemaAdapter, OffsetsAdapter: s.OffsetsAdapter, PollInterval: 10 * time.Millisecond, AckDeadline: new(time.Duration(0)),
 			}, log))
-			check(in.SubscribeInitialize(topic))
-			writer := forwarder.NewPublisher(must(wsql.NewPublisher(wsql.BeginnerFromPgx(pool), wsql.PublisherConfig{SchemaAdapter: s.SchemaAdapter}, log)),
+			rig.Check(in.SubscribeInitialize(topic))
+			writer := forwarder.NewPublisher(rig.Must(wsql.NewPublisher(wsql.BeginnerFromPgx(pool), wsql.PublisherConfig{SchemaAdapter: s.SchemaAdapter}, log)),
 				forwarder.PublisherConfig{ForwarderTopic: topic})
 			var msgs []*message.Message
 			for i := table; i < n; i += tables {
 				msgs = append(msgs, message.NewMessage(watermill.NewUUID(), body))
 			}
 			for batch := range slices.Chunk(msgs, 1000) {
-				check(writer.Publish(queue, batch...))
+				rig.Check(writer.Publish(queue, batch...))
 			}
 			l.exec(`ANALYZE "watermill_` + topic + `"`)
 			topics = append(topics, topic)
-			forwarders = append(forwarders, must(forwarder.NewForwarder(in, out, log, forwarder.Config{ForwarderTopic: topic})))
+			forwarders = append(forwarders, rig.Must(forwarder.NewForwarder(in, out, log, forwarder.Config{ForwarderTopic: topic})))
 		}
 		return func(ctx context.Context) {
 			// A cancelled context would roll back the last batch and have it sent again.
@@ -71,8 +73,8 @@ func (l *lab) watermill(s schema, tables int) func(string, int) func(context.Con
 			for _, f := range forwarders {
 				g.Go(f.Close)
 			}
-			check(g.Wait())
-			check(out.Close())
+			rig.Check(g.Wait())
+			rig.Check(out.Close())
 			pool.Close()
 			for _, topic := range topics {
 				l.exec(`DROP TABLE "watermill_` + topic + `"`)
