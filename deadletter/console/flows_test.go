@@ -64,6 +64,7 @@ func TestWithAMouse(t *testing.T) {
 	p.shows("#notice", "Discarded 37 letters.")
 	p.shows("#letter-id", "order-5200")
 
+	p.shows("#dead-queues", "billing.dlq\n12")
 	p.click("#dead-queues > :nth-child(2)")
 	p.shows("#empty", "No dead letters")
 	p.picture("empty")

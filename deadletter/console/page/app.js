@@ -12,8 +12,10 @@ async function refreshDepths() {
   try {
     const answer = await api.queues();
     if (api.busy() && depths) return; // letters that a task holds are not counted
+    const same = JSON.stringify(answer.queues) === JSON.stringify(depths?.queues);
     depths = answer;
-    view.showQueues(depths, queue, openQueue);
+    if (!same) view.showQueues(depths, queue, openQueue); // a row replaced during a click would miss it
+    view.showStatus(depths.broker);
   } catch {
     view.showBroker("The console's server cannot be reached", true);
   }

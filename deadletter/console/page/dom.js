@@ -54,8 +54,12 @@ export function ask({ title, subject = "", text, yes, danger = false, pace = fal
   Object.assign($("ask-subject"), { textContent: subject, hidden: !subject });
   Object.assign($("yes"), { textContent: yes, className: danger ? "danger" : "primary" });
   $("ask-pace").hidden = !pace;
-  $("ask").returnValue = "";
   $("ask").showModal();
   $(danger ? "no" : "yes").focus();
-  return new Promise((resolve) => $("ask").addEventListener("close", () => resolve($("ask").returnValue === "yes"), { once: true }));
+  // The close event comes late, so it may be that of the question before.
+  return new Promise((resolve) => Object.assign($("ask"), {
+    onsubmit: (event) => resolve(event.submitter.value === "yes"),
+    oncancel: () => resolve(false),
+    onclose: () => void ($("ask").open || resolve(false)),
+  }));
 }

@@ -2,7 +2,7 @@ import { $, ago, choice, counted, el, fill, number, when } from "./dom.js";
 
 const span = (className, text) => el("span", { className, title: className.includes("cut") ? text : "" }, text);
 
-export function showQueues({ broker, queues }, current, open) {
+export function showQueues({ queues }, current, open) {
   const depth = (q) => span(q.problem || (q.dead && q.messages) ? "badge bad" : "badge", q.problem ?? number(q.messages));
   const dead = queues.filter((q) => q.dead);
   const work = queues.filter((q) => !q.dead);
@@ -13,6 +13,9 @@ export function showQueues({ broker, queues }, current, open) {
 
   const waiting = dead.reduce((sum, q) => sum + q.messages, 0);
   document.title = waiting ? `(${number(waiting)}) Dead letters` : "Dead letters";
+}
+
+export function showStatus(broker) {
   if (!broker.connected) showBroker("Not connected to the broker", true);
   else if (broker.blocked) showBroker(`The broker is blocking publishers: ${broker.blocked}`, true);
   else showBroker(broker.address ? `RabbitMQ ${broker.version} at ${broker.address}` : "Connected");
