@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -21,8 +22,9 @@ const (
 // does not announce a deleted exchange or binding, so it looks regularly, and
 // at once when a route has met trouble.
 type keeper struct {
-	nudges  chan struct{}
-	problem atomic.Pointer[string] // what the last sweep could not mend
+	nudges   chan struct{}
+	problem  atomic.Pointer[string] // what the last sweep could not mend
+	sweeping sync.RWMutex           // locked during a sweep
 }
 
 func (k *keeper) nudge() {
@@ -53,7 +55,9 @@ func (k *keeper) run(ctx context.Context, plan *topology.Plan, b broker.Broker, 
 			rebind = true
 		}
 		connected, start := b.Status(), time.Now()
+		k.sweeping.Lock()
 		restored, err := plan.Repair(ctx, b, rebind)
+		k.sweeping.Unlock()
 		if ctx.Err() != nil {
 			return
 		}

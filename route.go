@@ -22,6 +22,10 @@ const (
 	settleGrace = 3 * time.Second
 )
 
+// To consume from a quorum queue that is half deleted or half made ends the
+// connection, and so interrupts every route.
+const deletionTakes, startTries = 500 * time.Millisecond, 5
+
 // route is one queue and its handler. Its workers live as long as it does,
 // while subscriptions come and go, so concurrency and per-key order hold across
 // a reconnection.
@@ -143,8 +147,8 @@ func (rt *route) run(ctx context.Context, started func()) error {
 
 // consume replaces each subscription that ends. It leaves the last to drain.
 func (rt *route) consume(ctx context.Context, started func()) error {
-	pauses, first := wait.Backoff(25*time.Millisecond, time.Second), true
-	for {
+	pauses, first, missing := wait.Backoff(25*time.Millisecond, time.Second), true, false
+	for tries := 1; ; tries++ {
 		// Messages taken while every worker is still busy would only sit here.
 		if !rt.await(ctx, func() bool { return rt.busy < rt.concurrency && (!rt.paused || first) }) {
 			return nil
@@ -154,22 +158,27 @@ func (rt *route) consume(ctx context.Context, started func()) error {
 			first = false
 			continue
 		}
-		s, err := rt.subscribe(ctx)
+		s, err := rt.subscribe(ctx, missing)
 		began := time.Now()
 		if err == nil {
 			started()
 			first = false
 			err = s.serve(ctx)
 		}
-		switch {
+		switch missing = errors.Is(err, topology.ErrNotFound); {
 		case ctx.Err() != nil:
 			return nil
 		case err == nil:
 			continue // paused, or starting afresh
+		case first && tries < startTries: // another instance may be halfway through making the queue
+			wait.Sleep(ctx, pauses.NextBackOff())
+			continue
 		case first || errors.Is(err, broker.ErrClosed) && s == nil:
 			return fmt.Errorf("route %q: %w", rt.id, err)
 		}
-		rt.setState(RouteReconnecting, err)
+		if rt.setState(RouteReconnecting, err); missing {
+			wait.Sleep(ctx, deletionTakes)
+		}
 		rt.router.keeper.nudge()
 		if s != nil && time.Since(began) > 200*time.Millisecond {
 			pauses.Reset()

@@ -34,8 +34,12 @@ type subscription struct {
 	worn      []*job // to be sent round before the channel closes
 }
 
-// subscribe starts a consumer.
-func (rt *route) subscribe(ctx context.Context) (*subscription, error) {
+// subscribe starts a consumer: if the queue was missing, not while the keeper may be making it.
+func (rt *route) subscribe(ctx context.Context, missing bool) (*subscription, error) {
+	if missing {
+		rt.router.keeper.sweeping.RLock()
+		defer rt.router.keeper.sweeping.RUnlock()
+	}
 	s := &subscription{route: rt}
 	s.open, s.lose = context.WithCancel(rt.life)
 	s.intake, s.noIntake = context.WithCancel(s.open)
