@@ -44,13 +44,15 @@ type Origin struct {
 // out one whose id is missing or shared. [Filter.IDs] accepts it.
 func (l *Letter) Ref() string {
 	m := l.Message
-	m.Attempt, m.Redelivered = 0, false
-	encoded, err := msgjson.Marshal(&m)
-	if err != nil { // a header that no client could send again
-		encoded = append([]byte(m.ID), m.Body...)
+	m.Attempt, m.Redelivered, m.Body = 0, false, nil
+	encoded, err := msgjson.MarshalDelivered(&m)
+	if err != nil { // a header that JSON cannot hold
+		encoded = []byte(m.ID)
 	}
-	sum := sha256.Sum256(encoded)
-	return refPrefix + hex.EncodeToString(sum[:8])
+	sum := sha256.New()
+	sum.Write(encoded)
+	sum.Write(l.Body)
+	return refPrefix + hex.EncodeToString(sum.Sum(nil)[:8])
 }
 
 // TraceID returns the id in the letter's W3C traceparent header, or "".

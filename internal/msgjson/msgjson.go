@@ -50,7 +50,7 @@ type record struct {
 	Attempt         int            `json:"attempt,omitempty"`
 	Redelivered     bool           `json:"redelivered,omitempty"`
 	Headers         map[string]any `json:"headers,omitempty"`
-	Body            text           `json:"body,omitempty"`
+	Body            any            `json:"body,omitempty"` // as a text, it would be scanned twice more
 }
 
 // Marshal returns m as JSON with no line break. Headers are first given the
@@ -68,13 +68,17 @@ func Marshal(m *broker.Message) ([]byte, error) {
 // MarshalDelivered is Marshal for a message whose headers have travelled. Another
 // client may have nested them deeper than Marshal allows.
 func MarshalDelivered(m *broker.Message) ([]byte, error) {
+	var body any
+	if len(m.Body) > 0 {
+		body = encodeText(string(m.Body))
+	}
 	return marshal(record{
 		Version: version, Queue: text(m.Queue), Exchange: text(m.Exchange), RoutingKey: text(m.RoutingKey),
 		ID: text(m.ID), Timestamp: instant(m.Timestamp), CorrelationID: text(m.CorrelationID), Type: text(m.Type),
 		ContentType: text(m.ContentType), ContentEncoding: text(m.ContentEncoding),
 		ReplyTo: text(m.ReplyTo), AppID: text(m.AppID), UserID: text(m.UserID), Priority: m.Priority,
 		TTL: duration(m.TTL), Delay: duration(m.Delay), AllowUnroutable: m.AllowUnroutable, Transient: m.Transient,
-		Attempt: m.Attempt, Redelivered: m.Redelivered, Headers: encodeTable(m.Headers), Body: text(m.Body),
+		Attempt: m.Attempt, Redelivered: m.Redelivered, Headers: encodeTable(m.Headers), Body: body,
 	})
 }
 
@@ -105,11 +109,11 @@ func Unmarshal(data []byte) (*broker.Message, error) {
 		TTL: time.Duration(r.TTL), Delay: time.Duration(r.Delay), AllowUnroutable: r.AllowUnroutable, Transient: r.Transient,
 		Attempt: r.Attempt, Redelivered: r.Redelivered,
 	}
-	if r.Body != "" {
-		m.Body = []byte(r.Body)
+	var err error
+	if m.Body, err = decodeText(r.Body); err != nil {
+		return nil, fmt.Errorf("body: %w", err)
 	}
 	if len(r.Headers) > 0 {
-		var err error
 		if m.Headers, err = decodeTable(r.Headers, 0); err != nil {
 			return nil, fmt.Errorf("headers: %w", err)
 		}

@@ -1,6 +1,7 @@
 package msgjson
 
 import (
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -25,15 +26,28 @@ func encodeText(s string) any {
 }
 
 func (t *text) UnmarshalJSON(data []byte) error {
-	if data[0] != '{' {
-		return json.Unmarshal(data, (*string)(t))
+	var v any
+	if err := json.Unmarshal(data, &v); err != nil {
+		return err
 	}
-	var b map[string][]byte
-	if err := json.Unmarshal(data, &b); err != nil || len(b) != 1 || b["base64"] == nil {
-		return errors.New(`text must be a string or {"base64":"..."}`)
+	b, err := decodeText(v)
+	*t = text(b)
+	return err
+}
+
+// decodeText returns nil for no text.
+func decodeText(v any) ([]byte, error) {
+	switch v := v.(type) {
+	case nil:
+		return nil, nil
+	case string:
+		return append([]byte(nil), v...), nil
+	case map[string]any:
+		if encoded, ok := v["base64"].(string); ok && len(v) == 1 {
+			return base64.StdEncoding.AppendDecode(nil, []byte(encoded))
+		}
 	}
-	*t = text(b["base64"])
-	return nil
+	return nil, errors.New(`text must be a string or {"base64":"..."}`)
 }
 
 // instant is a time of any year. Publishers that mistake milliseconds for
