@@ -99,12 +99,18 @@ func (q Queue) readLines(r io.ReadSeeker, f func(m *broker.Message, line int) er
 	if _, err := r.Seek(0, io.SeekStart); err != nil {
 		return err
 	}
-	lines := bufio.NewScanner(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))
-	lines.Buffer(nil, maxLine)
-	n := 1
-	for ; lines.Scan(); n++ {
-		line := bytes.TrimSpace(lines.Bytes())
-		if len(line) == 0 {
+	// Not a Scanner, which would search a long line again after each short read.
+	limited := &io.LimitedReader{R: transform.NewReader(r, unicode.BOMOverride(transform.Nop))}
+	lines := bufio.NewReader(limited)
+	for n, more := 1, true; more; n++ {
+		limited.N = maxLine
+		line, err := lines.ReadBytes('\n')
+		if more = err == nil; !more && limited.N == 0 {
+			return fmt.Errorf("line %d is over the limit of %d MiB", n, maxLine>>20)
+		} else if !more && !errors.Is(err, io.EOF) {
+			return err
+		}
+		if line = bytes.TrimSpace(line); len(line) == 0 {
 			continue
 		}
 		m, err := readLine(line)
@@ -115,10 +121,7 @@ func (q Queue) readLines(r io.ReadSeeker, f func(m *broker.Message, line int) er
 			return fmt.Errorf("line %d: %w", n, err)
 		}
 	}
-	if errors.Is(lines.Err(), bufio.ErrTooLong) {
-		return fmt.Errorf("line %d is over the limit of %d MiB", n, maxLine>>20)
-	}
-	return lines.Err()
+	return nil
 }
 
 func readLine(line []byte) (*broker.Message, error) {
