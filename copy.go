@@ -7,24 +7,26 @@ import (
 	"github.com/warren/warren/topology"
 )
 
-// copyOf returns a delivery as a message to publish that records its origin.
-func copyOf(m *Message, extra map[string]any) *Message {
-	out := m.Forward()
+// markCopy makes out, which m was forwarded as, a copy that records its origin.
+func markCopy(out, m *Message, extra map[string]any) {
 	out.TTL, out.Delay, out.Transient, out.AllowUnroutable = 0, 0, false, false
 	maps.Copy(out.Headers, extra)
 	out.Headers[broker.HeaderOriginalExchange] = m.Exchange
 	out.Headers[broker.HeaderOriginalRoutingKey] = m.RoutingKey
 	out.Headers[broker.HeaderOriginalQueue] = m.Queue
-	return out
 }
 
 func retryCopy(m *Message, attempt int, extra map[string]any) *Message {
-	out := copyOf(m, extra)
+	// A dead letter that is itself retried must keep its cause and origin.
+	out, earlier := m.Forward(), map[string]any{}
+	for name, value := range m.Headers {
+		if _, kept := out.Headers[name]; !kept {
+			earlier[name] = value
+		}
+	}
+	markCopy(out, m, extra)
 	out.Exchange, out.RoutingKey = "", m.Queue
 	out.Headers[broker.HeaderAttempt] = int64(attempt)
-	// A dead letter that is itself retried must keep its cause and origin.
-	earlier, forwarded := maps.Clone(m.Headers), m.Forward().Headers
-	maps.DeleteFunc(earlier, func(name string, _ any) bool { _, kept := forwarded[name]; return kept })
 	if len(earlier) > 0 {
 		out.Headers[broker.HeaderArrivedWith] = earlier
 	}
@@ -32,7 +34,8 @@ func retryCopy(m *Message, attempt int, extra map[string]any) *Message {
 }
 
 func deadLetterCopy(m *Message, to *topology.DeadLetterRoute, cause map[string]any) *Message {
-	out := copyOf(m, cause)
+	out := m.Forward()
+	markCopy(out, m, cause)
 	out.Exchange = to.Exchange
 	if to.RoutingKey != "" {
 		out.RoutingKey = to.RoutingKey
