@@ -7,16 +7,15 @@ import (
 	"fmt"
 	"io"
 	"sync/atomic"
+
+	"github.com/warren/warren/internal/field"
 )
 
-// The layout of a frame, and what the AMQP client can read of a table.
+// The layout of a frame.
 const (
 	frameHead, frameTail = 7, 1
 	contentHeaderFrame   = 2
 	propertiesAt         = frameHead + 14 // after the class, weight, body size and flags
-
-	readableDepth    = 32
-	readableElements = 8192
 )
 
 // screen stands between the socket and the AMQP client. The broker delivers
@@ -105,14 +104,14 @@ func abridge(frame []byte, limit int) []byte {
 		name, value := cutShort(entry)
 		var ok bool
 		rest, ok = cutValue(value, 0)
-		if entry = entry[:len(entry)-len(rest)]; ok && n < readableElements/2 && len(kept)+len(entry) < limit/4 {
+		if entry = entry[:len(entry)-len(rest)]; ok && n < field.MaxElements/2 && len(kept)+len(entry) < limit/4 {
 			kept, n = append(kept, entry...), n+1
 		} else if firstLeft == nil {
 			firstLeft = name
 		}
 	}
 	why := fmt.Sprintf("the AMQP client cannot read its headers, starting with %.64q: they are over %d bytes or %d elements, or nested over %d deep",
-		firstLeft, limit, readableElements, readableDepth)
+		firstLeft, limit, field.MaxElements, field.ReadableDepth)
 	kept = append(append(kept, byte(len(HeaderUnreadable))), HeaderUnreadable+"S"...)
 	kept = appendLong(kept, []byte(why))
 	out := append(appendLong(bytes.Clone(before), kept), after...)
@@ -121,13 +120,13 @@ func abridge(frame []byte, limit int) []byte {
 }
 
 func readableContainer(b []byte, named bool, depth int) bool {
-	ok := depth <= readableDepth
+	ok := depth <= field.ReadableDepth
 	for n := 1; ok && len(b) > 0; n++ {
 		if named {
 			_, b = cutShort(b)
 		}
 		b, ok = cutValue(b, depth)
-		ok = ok && n <= readableElements
+		ok = ok && n <= field.MaxElements
 	}
 	return ok
 }

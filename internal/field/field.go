@@ -16,10 +16,11 @@ import (
 
 // The AMQP client drops its connection on a table past these limits.
 const (
-	MaxName     = 255
-	maxDepth    = 30
-	maxElements = 8192
-	maxBytes    = 1 << 20 // far past any frame; ends the walk of a huge value early
+	MaxName       = 255
+	ReadableDepth = 32
+	maxDepth      = ReadableDepth - 2 // of what is sent
+	MaxElements   = 8192
+	maxBytes      = 1 << 20 // far past any frame; ends the walk of a huge value early
 )
 
 // OneLine reports whether the broker reads name as it is written. It closes the
@@ -48,8 +49,8 @@ func (n *normalizer[T, D]) container(length, depth int) error {
 	switch {
 	case depth > maxDepth:
 		return fmt.Errorf("nested more than %d deep", maxDepth)
-	case length > maxElements:
-		return fmt.Errorf("%d elements, over the limit of %d", length, maxElements)
+	case length > MaxElements:
+		return fmt.Errorf("%d elements, over the limit of %d", length, MaxElements)
 	case n.size > maxBytes:
 		return errors.New("too large for a frame")
 	}

@@ -10,12 +10,10 @@ import (
 	"unicode/utf8"
 
 	"github.com/warren/warren/broker"
+	"github.com/warren/warren/internal/field"
 )
 
-const (
-	binaryName = "base64:"
-	maxDepth   = 32 // more than field.Normalize lets through
-)
+const binaryName = "base64:"
 
 type decimal struct {
 	Scale uint8 `json:"scale"`
@@ -77,8 +75,8 @@ func decodeTable(table map[string]any, depth int) (map[string]any, error) {
 }
 
 func decodeValue(v any, depth int) (any, error) {
-	if depth > maxDepth {
-		return nil, fmt.Errorf("nested more than %d deep", maxDepth)
+	if depth > field.ReadableDepth {
+		return nil, fmt.Errorf("nested more than %d deep", field.ReadableDepth)
 	}
 	switch v := v.(type) {
 	case json.Number:
