@@ -43,6 +43,9 @@ func (a *app) reads(cmd *cobra.Command, run func(r *reading, args []string) erro
 			return err
 		}
 		r.queue.Broker, r.queue.Name = b, args[0]
+		if _, err := b.InspectQueue(cmd.Context(), args[0]+".dlq"); err == nil {
+			a.note("You may have meant %q.", args[0]+".dlq")
+		}
 		return run(r, args[1:])
 	}
 	return cmd
@@ -61,9 +64,6 @@ func queueAnd(least, most int) cobra.PositionalArgs {
 // do runs f with a progress bar. If that would be risky it asks, and runs f again.
 func (r *reading) do(doing string, f func() error) error {
 	ctx := r.cmd.Context()
-	if _, err := r.conn.InspectQueue(ctx, r.queue.Name+".dlq"); err == nil {
-		r.note("You may have meant %q.", r.queue.Name+".dlq")
-	}
 	for {
 		var erase func()
 		r.queue.Progress, erase = r.progress(doing)
