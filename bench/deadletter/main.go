@@ -1,6 +1,6 @@
 // Command deadletter measures a summary and a replay of many dead letters, side
 // by side with the plain client's pipelined publishing of the same messages. It
-// uses the RabbitMQ at $AMQP_URL, and deletes the queues it makes.
+// uses the RabbitMQ at $AMQP_URL or a throwaway one, and deletes the queues it makes.
 package main
 
 import (
@@ -9,8 +9,6 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"log"
-	"os"
 	"runtime"
 	"runtime/metrics"
 	"strconv"
@@ -19,6 +17,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/warren/warren/bench/internal/rig"
 	"github.com/warren/warren/broker"
 	"github.com/warren/warren/deadletter"
 	"github.com/warren/warren/topology"
@@ -27,14 +26,11 @@ import (
 func main() {
 	letters := flag.Int("n", 100_000, "dead letters")
 	size := flag.Int("size", 1024, "bytes in a body")
-	flag.Parse()
-	if err := run(context.Background(), *letters, *size); err != nil {
-		log.Fatal(err)
-	}
+	rig.Main(func(ctx context.Context, url string) { rig.Check(run(ctx, url, *letters, *size)) })
 }
 
-func run(ctx context.Context, n, size int) error {
-	url, work := os.Getenv("AMQP_URL"), "bench."+strings.ToLower(rand.Text()[:8])
+func run(ctx context.Context, url string, n, size int) error {
+	work := "bench." + strings.ToLower(rand.Text()[:8])
 	b, err := broker.Dial(ctx, url)
 	if err != nil {
 		return err
