@@ -59,7 +59,7 @@ func (c *Config) dial(ctx context.Context, address, purpose string) (*amqp.Conne
 	if err != nil {
 		return nil, nil, err
 	}
-	stop := context.AfterFunc(ctx, func() { sock.fail(fmt.Errorf("no AMQP handshake: %w", ctx.Err())) })
+	stop := context.AfterFunc(ctx, func() { sock.fail(ctx.Err()) })
 	properties := amqp.NewConnectionProperties()
 	properties.SetClientConnectionName(c.Name + " (" + purpose + ")")
 	conn, err := amqp.Open(sock, amqp.Config{
@@ -67,18 +67,19 @@ func (c *Config) dial(ctx context.Context, address, purpose string) (*amqp.Conne
 		FrameSize: defaultFrameSize, Properties: properties, Locale: "en_US",
 	})
 	if !stop() {
-		err = sock.cause()
+		err = fmt.Errorf("no AMQP handshake: %w", ctx.Err())
 	}
 	if err != nil {
-		err = c.handshakeError(err, sock.cause(), login.Username)
-		sock.shut()
-		return nil, nil, err
+		sock.shut() // the client may or may not have closed it yet
+		return nil, nil, c.handshakeError(err, sock.cause(), login.Username)
 	}
 	sock.frameSize.Store(int64(conn.Config.FrameSize))
 	sock.expectWithin(conn.Config.Heartbeat * 3 / 2)
 	return conn, sock, nil
 }
 
+// handshakeError explains err. socketErr is why the socket ended, which is
+// net.ErrClosed if nothing was wrong with it.
 func (c *Config) handshakeError(err, socketErr error, user string) error {
 	refusal, _ := errors.AsType[*amqp.Error](err)
 	switch {
@@ -88,7 +89,10 @@ func (c *Config) handshakeError(err, socketErr error, user string) error {
 		return fmt.Errorf("login refused for user %q: wrong username or password, or the connection was lost", user)
 	case errors.Is(err, amqp.ErrVhost) || refusal.Code == amqp.NotAllowed:
 		return fmt.Errorf("user %q cannot open vhost %q: %w", user, c.VHost, err)
-	case !refusal.Server && socketErr != nil && !errors.Is(err, amqp.ErrSASL):
+	case !refusal.Server && !errors.Is(err, amqp.ErrSASL):
+		if errors.Is(socketErr, net.ErrClosed) {
+			socketErr = errors.New("the answer is not AMQP 0-9-1")
+		}
 		if c.TLS.on() { // in TLS 1.3 a client learns of its rejection only now, and a reset may overtake the reason
 			return fmt.Errorf("no AMQP handshake after that of TLS (check the client certificate and the port): %w", socketErr)
 		}
