@@ -76,7 +76,7 @@ func (r *Router) add(queueID string, h Handler, b *Batch, opts []RouteOption) {
 // Go has [Router.Run] call task on a goroutine of its own once the router is
 // ready, and wait for it. The task must return when its context ends, which is
 // when shutdown begins. An error shuts the router down and is returned by Run,
-// unless it only says that the context has ended.
+// unless it is the context's own. One that wraps or joins that is logged.
 func (r *Router) Go(task func(ctx context.Context) error) {
 	r.setUp(func() { r.tasks = append(r.tasks, task) })
 }
@@ -218,7 +218,7 @@ func (r *Router) serve(ctx context.Context, plan *topology.Plan) error {
 		r.log.Info("warren: ready", "routes", len(r.routes))
 		for i, task := range r.tasks {
 			tasks.Go(func() {
-				if err := task(ctx); err != nil && !errors.Is(err, ctx.Err()) && !errors.Is(err, context.Cause(ctx)) {
+				if err := r.runTask(ctx, task); err != nil {
 					errs[len(r.routes)+i] = err
 					stop()
 				}
@@ -228,6 +228,20 @@ func (r *Router) serve(ctx context.Context, plan *topology.Plan) error {
 	}
 	tasks.Wait()
 	return errors.Join(errs...)
+}
+
+// runTask returns the task's error, unless shutdown brought it about.
+func (r *Router) runTask(ctx context.Context, task func(context.Context) error) error {
+	err := task(ctx)
+	for _, ended := range []error{ctx.Err(), context.Cause(ctx)} {
+		if ended != nil && errors.Is(err, ended) {
+			if err.Error() != ended.Error() {
+				r.log.Info("warren: shutdown cut a task short", "error", err)
+			}
+			return nil
+		}
+	}
+	return err
 }
 
 // Pause stops a route from starting new messages. Running handlers finish, and

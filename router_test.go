@@ -303,6 +303,20 @@ func TestATaskThatReturnsTheCauseOfShutdownHasNotFailed(t *testing.T) {
 	rt.Must(t, r.Run(ctx))
 }
 
+func TestWhatElseATaskReportsAtShutdownIsLogged(t *testing.T) {
+	var log strings.Builder
+	b := memory.New()
+	defer b.Close()
+	ctx, cancel := context.WithCancel(t.Context())
+	r := warren.NewRouter(b, topology.Config{}, warren.Logger(slog.New(slog.NewTextHandler(&log, nil))))
+	r.Go(func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() })
+	r.Go(func(ctx context.Context) error { cancel(); return errors.Join(ctx.Err(), errors.New("not flushed")) })
+	rt.Must(t, r.Run(ctx))
+	if strings.Count(log.String(), "task") != 1 || !strings.Contains(log.String(), "not flushed") {
+		t.Errorf("logged %s", &log)
+	}
+}
+
 func TestAFailureIsLoggedWithItsTraceAndNoBody(t *testing.T) {
 	const trace = "5e96ff227c497875d1b873819143370b"
 	var log strings.Builder
