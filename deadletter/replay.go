@@ -160,8 +160,8 @@ func (r *replay) send(ctx context.Context, p *pass, letters []*Letter) error {
 	if err != nil || r.threshold == 0 {
 		return err
 	}
-	return p.move(ctx, staying, func(l *Letter) *broker.Message { return addressed(&l.Message, p.Name) }, func(_ *Letter, refusal error) {
-		if refusal != nil { // it stays at the head, where it would use up the count of every command
+	return p.move(ctx, staying, func(l *Letter) *broker.Message { return addressed(&l.Message, p.Name) }, func(l *Letter, refusal error) {
+		if refusal != nil || l.Priority > 0 { // it may keep the head, where it would use up the count of every command
 			p.wanted++
 		}
 	})

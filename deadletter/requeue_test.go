@@ -91,6 +91,21 @@ func TestLettersOverTheThresholdStay(t *testing.T) {
 	x.replay(deadletter.Filter{}, 1) // a person may still send it
 }
 
+func TestLettersThatKeepTheHeadByPriorityDoNotUseUpTheCount(t *testing.T) {
+	x := newFixture(t, topology.Queue{Type: topology.Classic, MaxPriority: 9})
+	send := x.serve(rabbittest.Name(t), topology.Requeue{})
+	x.fill(5)
+	for id := 5; id < 8; id++ {
+		m := x.letter(id, "timeout")
+		m.Priority, m.Headers[deadletter.HeaderRequeueCount] = 9, int32(3)
+		x.add(m)
+	}
+	send(x.command(2))
+	send(x.command(2))
+	x.received(span(0, 4))
+	x.holds([]int{5, 6, 7, 4})
+}
+
 func TestBadCommandsMoveNothing(t *testing.T) {
 	x := inMemory(t)
 	foreign := fixtureOn(t, x.Broker, "foreign", topology.Queue{})
