@@ -100,6 +100,15 @@ func TestBareNumbers(t *testing.T) {
 	}
 }
 
+func TestEverySpellingOfATimeInRFC3339(t *testing.T) {
+	for _, typed := range []string{"2001-09-09T01:46:40Z", "2001-09-09 01:46:40Z", "2001-09-09t01:46:40z", "2001-09-09 03:46:40+02:00"} {
+		m, err := msgjson.Unmarshal([]byte(`{"v":1,"timestamp":"` + typed + `"}`))
+		if err != nil || m.Timestamp.Unix() != 1e9 {
+			t.Errorf("%s: got %+v, %v", typed, m, err)
+		}
+	}
+}
+
 func TestBadInput(t *testing.T) {
 	for in, want := range map[string]string{
 		`{}`:                                     "version",

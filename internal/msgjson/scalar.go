@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 	"unicode/utf8"
 )
@@ -70,7 +71,7 @@ func (i *instant) UnmarshalText(data []byte) error {
 		*i = instant(time.Unix(seconds, nanos))
 		return nil
 	}
-	t, err := time.Parse(time.RFC3339, string(data))
+	t, err := time.Parse(time.RFC3339, strings.ToUpper(strings.Replace(string(data), " ", "T", 1))) // the RFC allows both
 	*i = instant(t.Local())
 	return err
 }
