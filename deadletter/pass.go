@@ -51,7 +51,7 @@ func (t *turn) pass(ctx context.Context, f Filter, handle func(*pass, []*Letter)
 	selects := f.matcher()
 	for err == nil && p.left > 0 && p.wanted > 0 {
 		most := p.left
-		if f.selectsAll() {
+		if f.selectsAll() && t.passOver == nil {
 			most = min(most, p.wanted)
 		}
 		var batch []*broker.Delivery
@@ -60,7 +60,7 @@ func (t *turn) pass(ctx context.Context, f Filter, handle func(*pass, []*Letter)
 		}
 		var letters []*Letter
 		for _, d := range batch {
-			if l := newLetter(d); p.wanted > 0 && !p.sentBack(d) && selects(l) {
+			if l := newLetter(d); p.wanted > 0 && !p.sentBack(d) && selects(l) && (t.passOver == nil || !t.passOver(l)) {
 				letters, p.wanted = append(letters, l), p.wanted-1
 			}
 		}

@@ -95,6 +95,9 @@ func (r *replay) run(ctx context.Context, q Queue, f Filter) error {
 		return err
 	}
 	defer t.end(ctx)
+	if r.threshold > 0 && t.classic {
+		t.passOver = func(l *Letter) bool { return r.keepsTheHead(ctx, q.Broker, l) }
+	}
 	step := maxInFlight
 	if r.Rate > 0 && !r.DryRun {
 		step = int(min(max(r.Rate/20, 1), maxInFlight))
@@ -160,11 +163,24 @@ func (r *replay) send(ctx context.Context, p *pass, letters []*Letter) error {
 	if err != nil || r.threshold == 0 {
 		return err
 	}
-	return p.move(ctx, staying, func(l *Letter) *broker.Message { return addressed(&l.Message, p.Name) }, func(l *Letter, refusal error) {
-		if refusal != nil || l.Priority > 0 { // it may keep the head, where it would use up the count of every command
+	return p.move(ctx, staying, func(l *Letter) *broker.Message { return addressed(&l.Message, p.Name) }, func(_ *Letter, refusal error) {
+		if refusal != nil { // it stays at the head, where it would use up the count of every command
 			p.wanted++
 		}
 	})
+}
+
+// keepsTheHead reports whether l has to stay, and has a priority. A classic queue
+// may put its copy back in front, where it would use up the count of every command.
+func (r *replay) keepsTheHead(ctx context.Context, b broker.Broker, l *Letter) bool {
+	if l.Priority == 0 {
+		return false
+	}
+	reason, _ := r.obstacle(ctx, b, l) // the pass sees for itself that ctx has ended
+	if reason != "" {
+		r.stay(reason)
+	}
+	return reason != ""
 }
 
 // obstacle returns why l cannot be replayed, or "".

@@ -39,9 +39,9 @@ type Command struct {
 // A [Command] replays letters as [Queue.Replay] does, and counts that in their
 // [HeaderRequeueCount]. A letter that has reached the threshold, or cannot be
 // sent, uses up its place in the count and moves to the back of its queue. One
-// that cannot be moved either, or has a priority and so may keep the head, is not
-// counted. A command that is malformed or names some other queue is logged and
-// dropped.
+// that cannot be moved either, or has a priority on a classic queue, stays where
+// it is and is not counted. A command that is malformed or names some other queue
+// is logged and dropped.
 func Mount(r *warren.Router) {
 	plan, err := r.Topology().Resolve()
 	if err != nil || plan.Requeue == nil {

@@ -106,6 +106,22 @@ func TestLettersThatKeepTheHeadByPriorityDoNotUseUpTheCount(t *testing.T) {
 	x.holds([]int{5, 6, 7, 4})
 }
 
+func TestACountedCommandMovesNoMoreLettersForTheirPriority(t *testing.T) {
+	for kind, want := range map[topology.QueueType][]int{topology.Quorum: {1, 2, 0}, topology.Classic: {0, 1, 2}} {
+		x := newFixture(t, topology.Queue{Type: kind})
+		send := x.serve(rabbittest.Name(t), topology.Requeue{})
+		for id := range 3 {
+			m := x.letter(id, "timeout")
+			m.Priority, m.Headers[deadletter.HeaderRequeueCount] = 1, int32(3)
+			x.add(m)
+		}
+		if logged := send(x.command(1)); !strings.Contains(logged, "threshold of 3") {
+			t.Errorf("%s: logged %s", kind, logged)
+		}
+		x.holds(want)
+	}
+}
+
 func TestBadCommandsMoveNothing(t *testing.T) {
 	x := inMemory(t)
 	foreign := fixtureOn(t, x.Broker, "foreign", topology.Queue{})

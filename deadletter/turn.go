@@ -36,6 +36,8 @@ type turn struct {
 	total int    // letters in the queue when the turn began
 	gone  int    // those of them that have been removed
 	mark  string // on the copies sent in this turn that could overtake them
+
+	passOver func(*Letter) bool // if set, picks letters to leave out whatever the filter says
 }
 
 func (q Queue) takeTurn(ctx context.Context, f Filter) (*turn, error) {
