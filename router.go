@@ -233,15 +233,13 @@ func (r *Router) serve(ctx context.Context, plan *topology.Plan) error {
 // runTask returns the task's error, unless shutdown brought it about.
 func (r *Router) runTask(ctx context.Context, task func(context.Context) error) error {
 	err := task(ctx)
-	for _, ended := range []error{ctx.Err(), context.Cause(ctx)} {
-		if ended != nil && errors.Is(err, ended) {
-			if err.Error() != ended.Error() {
-				r.log.Info("warren: shutdown cut a task short", "error", err)
-			}
-			return nil
-		}
+	if err == nil || !errors.Is(err, ctx.Err()) && !errors.Is(err, context.Cause(ctx)) {
+		return err
 	}
-	return err
+	if text := err.Error(); text != ctx.Err().Error() && text != context.Cause(ctx).Error() {
+		r.log.Info("warren: shutdown cut a task short", "error", err)
+	}
+	return nil
 }
 
 // Pause stops a route from starting new messages. Running handlers finish, and

@@ -307,8 +307,10 @@ func TestWhatElseATaskReportsAtShutdownIsLogged(t *testing.T) {
 	var log strings.Builder
 	b := memory.New()
 	defer b.Close()
-	ctx, cancel := context.WithCancel(t.Context())
+	ctx, end := context.WithCancelCause(t.Context())
+	cancel := func() { end(fmt.Errorf("a signal: %w", context.Canceled)) }
 	r := warren.NewRouter(b, topology.Config{}, warren.Logger(slog.New(slog.NewTextHandler(&log, nil))))
+	r.Go(func(ctx context.Context) error { <-ctx.Done(); return context.Cause(ctx) })
 	r.Go(func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() })
 	r.Go(func(ctx context.Context) error { cancel(); return errors.Join(ctx.Err(), errors.New("not flushed")) })
 	rt.Must(t, r.Run(ctx))
