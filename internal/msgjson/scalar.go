@@ -72,8 +72,11 @@ func (i *instant) UnmarshalText(data []byte) error {
 		return nil
 	}
 	t, err := time.Parse(time.RFC3339, strings.ToUpper(strings.Replace(string(data), " ", "T", 1))) // the RFC allows both
+	if err != nil {
+		return fmt.Errorf("%.64q is not a date, time and zone such as 2006-01-02T15:04:05Z", data)
+	}
 	*i = instant(t.Local())
-	return err
+	return nil
 }
 
 type duration time.Duration
