@@ -37,7 +37,12 @@ func (l *link) connect(ctx context.Context) (*session, error) {
 		conn, sock, err := l.config.dial(ctx, address, l.purpose)
 		if err == nil {
 			s := newSession(conn, sock, address, l.config)
-			l.update(func() { l.current, l.since = s, time.Now() })
+			l.update(func() {
+				if !l.since.IsZero() {
+					l.reconnects++
+				}
+				l.current, l.since = s, time.Now()
+			})
 			return s, nil
 		}
 		errs = append(errs, fmt.Errorf("connecting to %s: %w", address, err))
@@ -78,7 +83,6 @@ func (l *link) maintain(ctx context.Context, s *session) {
 				}
 			}
 		}
-		l.update(func() { l.reconnects++ })
 		log.Info("warren: reconnected", "address", s.address)
 	}
 }
