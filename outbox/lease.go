@@ -55,7 +55,7 @@ func (l *lease) keep(ctx context.Context, until time.Time) error {
 
 // giveUp spares the next relay the wait. If it fails, the lease expires.
 func (l *lease) giveUp(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopGrace)
 	defer cancel()
 	_, _ = l.store.exec(ctx, "UPDATE {lease} SET holder = '' WHERE id = 1 AND holder = ?", l.holder)
 }
