@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/warren/warren"
@@ -155,7 +156,7 @@ func TestOrderSurvivesAKeyFunctionThatPanics(t *testing.T) {
 // A key can be held up for longer than the broker lets a consumer hold a delivery.
 func TestOrderGivesDeliveriesBackBeforeTheConsumerTimeout(t *testing.T) {
 	q := topology.Queue{Arguments: topology.Arguments{"x-consumer-timeout": 1500}}
-	routetest.Both(t, q, func(t *testing.T, g *routetest.Rig) {
+	test := func(t *testing.T, g *routetest.Rig) {
 		g.Send("a/1", "a/2", "a/3")
 		var done routetest.Log
 		r := g.Router()
@@ -172,5 +173,8 @@ func TestOrderGivesDeliveriesBackBeforeTheConsumerTimeout(t *testing.T) {
 		if problem := r.Health().Routes[0].LastError; problem != "" {
 			t.Errorf("the route was interrupted: %s", problem)
 		}
-	})
+	}
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) { test(t, routetest.Memory(t, q)) }) // its timeout is exact, so its clock must be too
+	test(t, routetest.New(t, rabbittest.Dial(t, rabbittest.URL(t)), rabbittest.Name(t), q))
 }

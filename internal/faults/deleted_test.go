@@ -20,11 +20,13 @@ import (
 const twoSteps = 3*topology.DelayStep - 10*time.Millisecond
 
 // retryThenFail sends a message round the whole topology.
-func retryThenFail(_ context.Context, m *warren.Message) error {
-	if m.Attempt == 1 {
-		return warren.RetryAfter(errDeclined, twoSteps)
+func retryThenFail(after time.Duration) warren.HandlerFunc {
+	return func(_ context.Context, m *warren.Message) error {
+		if m.Attempt == 1 {
+			return warren.RetryAfter(errDeclined, after)
+		}
+		return errDeclined
 	}
-	return errDeclined
 }
 
 func workAndOther() topology.Config {
@@ -52,7 +54,7 @@ func TestWhatIsDeletedIsDeclaredAgain(t *testing.T) {
 	t.Parallel()
 	v := newVHost(t)
 	g := newRig(t, v.URL, workAndOther())
-	g.HandleFunc("work", retryThenFail)
+	g.HandleFunc("work", retryThenFail(twoSteps))
 	undisturbed := g.bystander()
 	rt.Run(t, g)
 	for _, object := range []string{
@@ -87,10 +89,10 @@ func TestWithDeclaringOffHealthNamesWhatIsMissingAndTheMessageStays(t *testing.T
 	g := newRig(t, v.URL, c)
 	declare := func() { rt.Must(t, topology.Declare(t.Context(), g.admin, workAndOther())) }
 	declare()
-	g.HandleFunc("work", retryThenFail)
+	g.HandleFunc("work", retryThenFail(15*topology.DelayStep)) // starts at the 1 s queue, even after slow look-ups
 	undisturbed := g.bystander()
 	rt.Run(t, g)
-	for _, name := range []string{"work.dlq", "warren.delay.250ms", "work"} {
+	for _, name := range []string{"work.dlq", "warren.delay.1s", "work"} {
 		v.Do(http.MethodDelete, "queues/"+v.Name+"/"+name, nil)
 		if name != "work" {
 			g.send("work", name)

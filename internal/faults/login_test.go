@@ -61,7 +61,7 @@ func TestAWrongFirstDialFailsPromptlyAndSaysWhy(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			log := newTranscript(t)
 			within(t, "Dial", 3*time.Second, func() { // the broker sits on a bad login for that long
-				_, err := broker.Dial(t.Context(), c.url, broker.Config{TLS: c.tls, Logger: log.logger()})
+				_, err := broker.Dial(t.Context(), c.url, broker.Config{TLS: c.tls, DialTimeout: rt.Patience, Logger: log.logger()})
 				if !strings.Contains(fmt.Sprint(err), c.want) {
 					t.Errorf("got %v, want %q in it", err, c.want)
 				}

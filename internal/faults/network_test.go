@@ -67,7 +67,10 @@ func TestReconnectingBacksOffWithJitterAndStartsAfreshAfterSuccess(t *testing.T)
 	g.proxy.set(working)
 	var pauses []time.Duration
 	for n := 1; n <= 5; n++ {
-		rt.Eventually(t, "it reconnects", func() bool { s := g.conn.Status(); return s.Connected && s.Reconnects >= n })
+		rt.Eventually(t, "it has reconnected for long enough to count as a success", func() bool {
+			s := g.conn.Status()
+			return s.Connected && s.Reconnects >= n && time.Since(s.Since) > 250*time.Millisecond
+		})
 		at := time.Now()
 		g.proxy.cut()
 		rt.Eventually(t, "it dials", func() bool { return len(g.proxy.dialsSince(at)) > 0 })
