@@ -48,19 +48,21 @@ func (t *turn) pass(ctx context.Context, f Filter, handle func(*pass, []*Letter)
 	defer cancel()
 
 	var err error
+	var batch []*broker.Delivery // what is left of it; handle may ask for more letters
 	selects := f.matcher()
-	for err == nil && p.left > 0 && p.wanted > 0 {
+	for err == nil && p.left+len(batch) > 0 && p.wanted > 0 {
 		most := p.left
 		if f.selectsAll() && t.passOver == nil {
 			most = min(most, p.wanted)
 		}
-		var batch []*broker.Delivery
-		if batch, err = p.take(later, most); err != nil {
-			break
+		if len(batch) == 0 {
+			if batch, err = p.take(later, most); err != nil {
+				break
+			}
 		}
 		var letters []*Letter
-		for _, d := range batch {
-			if l := newLetter(d); p.wanted > 0 && !p.sentBack(d) && selects(l) && (t.passOver == nil || !t.passOver(l)) {
+		for ; len(batch) > 0 && p.wanted > 0; batch = batch[1:] {
+			if l := newLetter(batch[0]); !p.sentBack(batch[0]) && selects(l) && (t.passOver == nil || !t.passOver(l)) {
 				letters, p.wanted = append(letters, l), p.wanted-1
 			}
 		}
