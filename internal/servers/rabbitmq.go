@@ -69,6 +69,14 @@ func (r *RabbitMQ) Stop(sig syscall.Signal) {
 	}
 }
 
+// SaveQueues has the node write the names of its quorum queues to disk now. Left
+// alone it does that about a second after it has made one, and if it is killed
+// sooner, that queue comes back empty and never elects a leader.
+func (r *RabbitMQ) SaveQueues(ctx context.Context) error {
+	_, err := r.Ctl(ctx, "eval", "ok = dets:sync(maps:get(directory_rev, maps:get(names, ra_system:fetch(quorum_queues)))).")
+	return err
+}
+
 // Remove ends the node and deletes its data.
 func (r *RabbitMQ) Remove() {
 	r.Stop(syscall.SIGKILL)
