@@ -51,9 +51,7 @@ type RouteHealth struct {
 // Health reports the router's state. It does not wait on the broker.
 func (r *Router) Health() Health {
 	h := Health{Connection: r.broker.Status(), Routes: []RouteHealth{}}
-	if problem := r.keeper.problem.Load(); problem != nil {
-		h.Topology = *problem
-	}
+	h.Topology = r.reconciler.Problem()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	select {

@@ -179,7 +179,7 @@ func (rt *route) consume(ctx context.Context, started func()) error {
 		if rt.setState(RouteReconnecting, err); missing {
 			wait.Sleep(ctx, deletionTakes)
 		}
-		rt.router.keeper.nudge()
+		rt.router.reconciler.SweepSoon()
 		if s != nil && time.Since(began) > 200*time.Millisecond {
 			pauses.Reset()
 		}

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/warren/warren/broker"
+	"github.com/warren/warren/internal/reconcile"
 	"github.com/warren/warren/topology"
 )
 
@@ -26,7 +27,7 @@ type Router struct {
 	drainTimeout time.Duration
 	defaults     []RouteOption
 	ready        chan struct{}
-	keeper       keeper
+	reconciler   *reconcile.Reconciler
 	quarantine   quarantine
 
 	mu         sync.Mutex
@@ -40,7 +41,7 @@ type Router struct {
 // NewRouter returns a router that declares c on b and consumes from it.
 func NewRouter(b broker.Broker, c topology.Config, opts ...Option) *Router {
 	r := &Router{broker: b, config: c, drainTimeout: 20 * time.Second, ready: make(chan struct{})}
-	r.keeper.nudges = make(chan struct{}, 1)
+	r.reconciler = reconcile.New(b)
 	for _, opt := range opts {
 		opt(r)
 	}
@@ -201,6 +202,7 @@ func (r *Router) serve(ctx context.Context, plan *topology.Plan) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	defer r.observe()()
+	r.reconciler.SetPlan(plan)
 	var tasks, starting sync.WaitGroup
 	errs := make([]error, len(r.routes)+len(r.tasks))
 	starting.Add(len(r.routes))
@@ -224,7 +226,7 @@ func (r *Router) serve(ctx context.Context, plan *topology.Plan) error {
 				}
 			})
 		}
-		r.keeper.run(ctx, plan, r.broker, r.log)
+		r.reconciler.Run(ctx, r.log)
 	}
 	tasks.Wait()
 	return errors.Join(errs...)

@@ -189,7 +189,7 @@ func (f *failure) send(m *Message) error {
 	}
 	for pauses := wait.Backoff(100*time.Millisecond, 3*time.Second); again() && wait.Sleep(f.ctx, pauses.NextBackOff()); {
 		if errors.Is(err, broker.ErrUnroutable) {
-			rt.router.keeper.nudge()
+			rt.router.reconciler.SweepSoon()
 		}
 		select {
 		case rt.copying <- struct{}{}: // however many are stuck, the broker is asked slowly

@@ -34,13 +34,13 @@ type subscription struct {
 	worn      []*job // to be sent round before the channel closes
 }
 
-// subscribe starts a consumer: if the queue was missing, not while the keeper may be making it.
-func (rt *route) subscribe(ctx context.Context, missing bool) (*subscription, error) {
+// subscribe starts a consumer: if the queue was missing, not while the reconciler may be making it.
+func (rt *route) subscribe(ctx context.Context, missing bool) (s *subscription, err error) {
 	if missing {
-		rt.router.keeper.sweeping.RLock()
-		defer rt.router.keeper.sweeping.RUnlock()
+		rt.router.reconciler.BetweenSweeps(func() { s, err = rt.subscribe(ctx, false) })
+		return s, err
 	}
-	s := &subscription{route: rt}
+	s = &subscription{route: rt}
 	s.open, s.lose = context.WithCancel(rt.life)
 	s.intake, s.noIntake = context.WithCancel(s.open)
 	var window int
