@@ -2,10 +2,6 @@ package warren
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
-	"fmt"
-	"reflect"
 
 	"github.com/warren/warren/broker"
 )
@@ -35,56 +31,4 @@ type Middleware func(Handler) Handler
 // work on every route. An error from CheckRoute keeps the router from starting.
 type RouteChecker interface {
 	CheckRoute(RouteInfo) error
-}
-
-// JSON returns a handler that decodes the body into a T for f. A body that does
-// not decode is dead-lettered at once. [MessageFrom] gives f the rest of the message.
-func JSON[T any](f func(context.Context, T) error) Handler { return Decode(json.Unmarshal, f) }
-
-// Decode is [JSON] for any format, with a function such as xml.Unmarshal or
-// proto.Unmarshal. That is given a *T or, if T is itself a pointer, a new T.
-func Decode[T, Into any](unmarshal func(body []byte, into Into) error, f func(context.Context, T) error) Handler {
-	return decoder[T, Into]{unmarshal, f}
-}
-
-type decoder[T, Into any] struct {
-	unmarshal func([]byte, Into) error
-	f         func(context.Context, T) error
-}
-
-// target readies v, and returns what to unmarshal into.
-func (decoder[T, Into]) target(v *T) (Into, error) {
-	var p any = v
-	if t := reflect.TypeFor[T](); t.Kind() == reflect.Pointer {
-		*v = reflect.New(t.Elem()).Convert(t).Interface().(T)
-		p = *v
-	}
-	into, ok := p.(Into)
-	if !ok {
-		return into, fmt.Errorf("the unmarshal function takes a %v, which %T is not", reflect.TypeFor[Into](), p)
-	}
-	return into, nil
-}
-
-func (d decoder[T, Into]) CheckRoute(RouteInfo) error {
-	if d.unmarshal == nil || d.f == nil {
-		return errors.New("a function given to JSON or Decode is nil")
-	}
-	_, err := d.target(new(T))
-	return err
-}
-
-func (d decoder[T, Into]) Handle(ctx context.Context, m *Message) error {
-	var v T
-	into, err := d.target(&v)
-	if err == nil {
-		err = d.unmarshal(m.Body, into)
-	}
-	if err != nil {
-		return Permanent(fmt.Errorf("decoding the body as %T: %w", v, err))
-	}
-	if MessageFrom(ctx) != m { // middleware passed on another, or there is no router
-		ctx = context.WithValue(ctx, messageKey{}, m)
-	}
-	return d.f(ctx, v)
 }

@@ -7,11 +7,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/warren/warren/internal/body"
 	"github.com/warren/warren/internal/topic"
 )
-
-// headerTypeID is where Spring's converters put the name of the body's class.
-const headerTypeID = "__TypeId__"
 
 // ErrNoHandler is the cause of a dead letter that no handler of a [Mux] matched.
 var ErrNoHandler = errors.New("no handler matches")
@@ -106,7 +104,7 @@ func (x *Mux) CheckRoute(route RouteInfo) error {
 
 // Handle passes m to the handler that matches it.
 func (x *Mux) Handle(ctx context.Context, m *Message) error {
-	typeID, _ := m.Headers[headerTypeID].(string)
+	typeID := body.TypeID(m)
 	for _, name := range [...]string{m.Type, typeID} {
 		if h := x.types[name]; h != nil {
 			return h.Handle(ctx, m)
@@ -121,7 +119,7 @@ func (x *Mux) Handle(ctx context.Context, m *Message) error {
 		return x.fallback.Handle(ctx, m)
 	}
 	if typeID != "" {
-		return Permanent(fmt.Errorf("%w type %q, %s %.255q or routing key %q", ErrNoHandler, m.Type, headerTypeID, typeID, m.RoutingKey))
+		return Permanent(fmt.Errorf("%w type %q, %s %.255q or routing key %q", ErrNoHandler, m.Type, body.HeaderTypeID, typeID, m.RoutingKey))
 	}
 	return Permanent(fmt.Errorf("%w type %q or routing key %q", ErrNoHandler, m.Type, m.RoutingKey))
 }

@@ -8,6 +8,7 @@ import (
 	"reflect"
 
 	"github.com/warren/warren/broker"
+	"github.com/warren/warren/internal/body"
 )
 
 // Packing bounds the messages that [Pack] makes. The zero value works.
@@ -73,11 +74,11 @@ func packable(m *broker.Message) bool {
 		return false
 	}
 	// A reader would take a compressed part's encoding to be that of the pack.
-	open, _, _ := compression(m.ContentEncoding)
+	compression, _ := body.SplitEncoding(m.ContentEncoding)
 	_, packed := m.Headers[headerBatchFormat]
 	_, counted := m.Headers[headerBatchSize]
 	_, isCopy := m.Headers[broker.HeaderOriginalQueue] // a retry or dead letter stays by itself
-	return open == nil && !packed && !counted && !isCopy
+	return compression == "" && !packed && !counted && !isCopy
 }
 
 // alike reports whether a and b differ in nothing but their bodies.
