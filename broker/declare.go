@@ -40,6 +40,62 @@ func (c *Conn) DeclareQueue(ctx context.Context, q topology.QueueSpec) error {
 
 // Bind implements [topology.Declarer].
 func (c *Conn) Bind(ctx context.Context, b topology.BindingSpec) error {
+	return c.manageBinding(ctx, b, func(ch *amqp.Channel, args amqp.Table) error {
+		if b.Queue == "" {
+			return ch.ExchangeBind(b.ToExchange, b.RoutingKey, b.Exchange, false, args)
+		}
+		return ch.QueueBind(b.Queue, b.RoutingKey, b.Exchange, false, args)
+	})
+}
+
+// Unbind implements [topology.Declarer].
+func (c *Conn) Unbind(ctx context.Context, b topology.BindingSpec) error {
+	return c.manageBinding(ctx, b, func(ch *amqp.Channel, args amqp.Table) error {
+		if b.Queue == "" {
+			return ch.ExchangeUnbind(b.ToExchange, b.RoutingKey, b.Exchange, false, args)
+		}
+		return ch.QueueUnbind(b.Queue, b.RoutingKey, b.Exchange, args)
+	})
+}
+
+// DeleteExchange implements [topology.Declarer].
+func (c *Conn) DeleteExchange(ctx context.Context, name string) error {
+	return c.manage(ctx, "exchange", name, nil, func(ch *amqp.Channel, _ amqp.Table) error {
+		return ch.ExchangeDelete(name, false, false)
+	})
+}
+
+// DeleteQueue implements [topology.Declarer].
+func (c *Conn) DeleteQueue(ctx context.Context, name string) error {
+	return c.manage(ctx, "queue", name, nil, func(ch *amqp.Channel, _ amqp.Table) error {
+		_, err := ch.QueueDelete(name, false, false, false)
+		return err
+	})
+}
+
+// DeleteEmptyQueue implements [topology.Declarer]. It does not use the protocol's
+// if-empty and if-unused, which a quorum queue answers by closing the connection.
+func (c *Conn) DeleteEmptyQueue(ctx context.Context, name string) error {
+	err := c.manage(ctx, "queue", name, nil, func(ch *amqp.Channel, _ amqp.Table) error {
+		q, err := ch.QueueDeclarePassive(name, false, false, false, false, nil)
+		if err != nil {
+			return err
+		} else if q.Messages > 0 || q.Consumers > 0 {
+			return topology.ErrInUse
+		}
+		lost, err := ch.QueueDelete(name, false, false, false)
+		if lost > 0 {
+			return fmt.Errorf("%d messages arrived while it was being deleted, and are lost", lost)
+		}
+		return err
+	})
+	if errors.Is(err, topology.ErrNotFound) {
+		return nil
+	}
+	return err
+}
+
+func (c *Conn) manageBinding(ctx context.Context, b topology.BindingSpec, f func(*amqp.Channel, amqp.Table) error) error {
 	if err := checkName("binding from exchange", cmp.Or(b.Exchange, topology.DefaultExchangeName)); err != nil {
 		return err
 	}
@@ -47,12 +103,7 @@ func (c *Conn) Bind(ctx context.Context, b topology.BindingSpec) error {
 		return fmt.Errorf("binding with key %.64q: a key must be at most %d bytes of UTF-8", b.RoutingKey, field.MaxName)
 	}
 	kind := fmt.Sprintf("binding from %q to", b.Exchange)
-	return c.manage(ctx, kind, cmp.Or(b.Queue, b.ToExchange), b.Arguments, func(ch *amqp.Channel, args amqp.Table) error {
-		if b.Queue == "" {
-			return ch.ExchangeBind(b.ToExchange, b.RoutingKey, b.Exchange, false, args)
-		}
-		return ch.QueueBind(b.Queue, b.RoutingKey, b.Exchange, false, args)
-	})
+	return c.manage(ctx, kind, cmp.Or(b.Queue, b.ToExchange), b.Arguments, f)
 }
 
 // InspectExchange implements [topology.Declarer].

@@ -99,6 +99,14 @@ type Queue struct {
 	// SingleActiveConsumer has one consumer receive while the others stand by.
 	SingleActiveConsumer *bool `env:"SINGLE_ACTIVE_CONSUMER"`
 
+	// Partitions, from 2 to 256, is how many instances can work at once on a
+	// route with OrderBy.
+	Partitions int `env:"PARTITIONS"`
+
+	// Concurrency is how many of this queue's messages one instance handles at
+	// once. Zero leaves that to the route.
+	Concurrency int `env:"CONCURRENCY"`
+
 	// DeliveryLimit is how often a quorum queue takes a message back before it
 	// dead-letters it: the backstop against one that crashes the process. The
 	// default is 20, or out of reach if the queue has no dead-lettering. On an
@@ -152,6 +160,10 @@ type Binding struct {
 
 	// External marks a binding that someone else makes. AMQP cannot check it.
 	External *bool `env:"EXTERNAL"`
+
+	// Retired removes the binding from the broker if it is there, after the
+	// other bindings are made.
+	Retired *bool `env:"RETIRED"`
 }
 
 // DeadLetter holds the dead-letter settings that all queues share. They do not

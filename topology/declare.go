@@ -191,6 +191,19 @@ func (p *Plan) bind(ctx context.Context, d Declarer, findings []Finding) error {
 			errs[i] = err
 		}
 	})
+	if err := summary(ctx, errs); err != nil {
+		return err // a retired binding may still be the only way to its queue
+	}
+	return p.unbindRetired(ctx, d)
+}
+
+func (p *Plan) unbindRetired(ctx context.Context, d Declarer) error {
+	errs := make([]error, len(p.Retired))
+	each(p.Retired, func(i int, b BindingSpec) {
+		if !b.External {
+			errs[i] = d.Unbind(ctx, b)
+		}
+	})
 	return summary(ctx, errs)
 }
 

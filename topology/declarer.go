@@ -18,6 +18,20 @@ type Declarer interface {
 	// Bind makes a binding unless it exists.
 	Bind(ctx context.Context, b BindingSpec) error
 
+	// Unbind removes a binding if it exists. Its key and arguments must be
+	// those that it was made with.
+	Unbind(ctx context.Context, b BindingSpec) error
+
+	// DeleteExchange and DeleteQueue remove an object if it exists, with its
+	// bindings. A queue's messages are lost, and its consumers are cancelled.
+	DeleteExchange(ctx context.Context, name string) error
+	DeleteQueue(ctx context.Context, name string) error
+
+	// DeleteEmptyQueue is DeleteQueue for a queue with no consumer and no ready
+	// message. Any other gives ErrInUse. A quorum queue cannot check and delete
+	// in one step, so stop its publishers first.
+	DeleteEmptyQueue(ctx context.Context, name string) error
+
 	// InspectExchange and InspectQueue change nothing. They return ErrNotFound
 	// for an object that does not exist.
 	InspectExchange(ctx context.Context, name string) error
@@ -35,6 +49,7 @@ var (
 	ErrNotFound      = errors.New("does not exist")
 	ErrAccessRefused = errors.New("access refused")
 	ErrLocked        = errors.New("is locked to another connection or consumer")
+	ErrInUse         = errors.New("has messages or consumers")
 )
 
 // ConflictError reports an object that exists with other settings. A broker

@@ -1,11 +1,16 @@
 package topology
 
+import "fmt"
+
 // Plan is the exact set of objects that a [Config] stands for, with defaults
 // applied and generated objects added. Treat it as read-only.
 type Plan struct {
 	Exchanges []ExchangeSpec
 	Queues    []QueueSpec
 	Bindings  []BindingSpec
+
+	// Retired lists the bindings to remove once Bindings are made.
+	Retired []BindingSpec
 
 	// Requeue has its defaults applied. It is nil if the command is off.
 	Requeue *Requeue
@@ -54,6 +59,8 @@ type QueueSpec struct {
 
 	Type                 QueueType
 	SingleActiveConsumer bool
+	Partitions           int              // see Queue.Partitions
+	Concurrency          int              // see Queue.Concurrency
 	DeliveryLimit        int              // 0 if the queue has none
 	Delays               bool             // see Queue.Delays
 	DeadLetter           *DeadLetterRoute // nil if the queue has no dead-lettering
@@ -74,4 +81,10 @@ type BindingSpec struct {
 	Arguments                   Arguments
 	External                    bool // left to someone else
 	Role                        Role
+}
+
+// Same reports whether b and other are one binding to the broker.
+func (b BindingSpec) Same(other BindingSpec) bool {
+	return b.Exchange == other.Exchange && b.Queue == other.Queue && b.ToExchange == other.ToExchange &&
+		b.RoutingKey == other.RoutingKey && fmt.Sprint(b.Arguments) == fmt.Sprint(other.Arguments)
 }

@@ -142,6 +142,7 @@ func (r *resolver) addQueue(id string, q Queue, role Role, route *DeadLetterRout
 		External:   is(q.External) || is(r.External),
 		Delays:     isOr(q.Delays, q.Arguments["x-queue-type"] != "stream"),
 		AlsoAccept: check.arguments(q.AlsoAccept),
+		Partitions: q.Partitions, Concurrency: q.Concurrency,
 	}
 	stated, _ := q.Arguments["x-queue-type"].(string)
 	spec.Type = QueueType(strings.ToLower(cmp.Or(stated, string(q.Type))))

@@ -34,9 +34,7 @@ func (c Config) Resolve() (*Plan, error) {
 		r.exchanges[id] = r.addExchange(id, e, RoleWork)
 	}
 	r.addQueues()
-	for _, id := range slices.Sorted(maps.Keys(r.Bindings)) {
-		r.addBinding(id, r.Bindings[id])
-	}
+	r.addBindings()
 	r.addDelays()
 	if len(r.errs) > 0 {
 		return nil, errors.Join(r.errs...)
@@ -111,7 +109,25 @@ func (r *resolver) addExchange(id string, e Exchange, role Role) ExchangeSpec {
 	return spec
 }
 
-func (r *resolver) addBinding(id string, b Binding) {
+func (r *resolver) addBindings() {
+	var retired []string
+	for _, id := range slices.Sorted(maps.Keys(r.Bindings)) {
+		if is(r.Bindings[id].Retired) {
+			retired = append(retired, id)
+		} else {
+			r.plan.Bindings = append(r.plan.Bindings, r.binding(id))
+		}
+	}
+	for _, id := range retired {
+		spec, check := r.binding(id), r.checker("binding", id)
+		check.that(!is(r.Bindings[id].External), "Retired", "cannot be combined with External, which leaves the binding to someone else")
+		check.that(!slices.ContainsFunc(r.plan.Bindings, spec.Same), "Retired", "the topology also makes this binding")
+		r.plan.Retired = append(r.plan.Retired, spec)
+	}
+}
+
+func (r *resolver) binding(id string) BindingSpec {
+	b := r.Bindings[id]
 	check := r.checker("binding", id)
 	source, ok := r.exchanges[b.Exchange]
 	check.that(ok, "Exchange", "%s", unknown("exchange", b.Exchange, r.exchanges))
@@ -135,7 +151,7 @@ func (r *resolver) addBinding(id string, b Binding) {
 		spec.ToExchange = e.Name
 	}
 	check.binding(spec, source)
-	r.plan.Bindings = append(r.plan.Bindings, spec)
+	return spec
 }
 
 // addDelays adds the delay ladder and its exits. A temporary queue gets its

@@ -28,6 +28,8 @@ func (e *FieldError) Error() string {
 // maxTTL is the longest that RabbitMQ accepts.
 const maxTTL = 10 * 365 * 24 * time.Hour
 
+const maxPartitions = 256
+
 // checker records the mistakes of one object.
 type checker struct {
 	errs     *[]error
@@ -78,6 +80,8 @@ func (c checker) queue(q Queue, spec QueueSpec) {
 	c.that(q.MaxLength >= 0, "MaxLength", "is negative")
 	c.that(q.MaxBytes >= 0, "MaxBytes", "is negative")
 	c.that(q.MaxPriority >= 0 && q.MaxPriority <= 255, "MaxPriority", "%d is not between 0 and 255", q.MaxPriority)
+	c.that(q.Partitions == 0 || q.Partitions >= 2 && q.Partitions <= maxPartitions, "Partitions", "%d is not between 2 and %d", q.Partitions, maxPartitions)
+	c.that(q.Concurrency >= 0, "Concurrency", "is negative")
 	c.that(q.DeliveryLimit >= 0, "DeliveryLimit", "is negative")
 	for _, name := range []string{"x-message-ttl", "x-expires", "x-max-length", "x-max-length-bytes", "x-max-priority", "x-delivery-limit", "x-consumer-timeout"} {
 		if v, set := spec.Arguments[name]; set {

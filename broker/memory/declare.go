@@ -70,10 +70,7 @@ func (b *Broker) DeclareQueue(ctx context.Context, q topology.QueueSpec) error {
 func (b *Broker) Bind(ctx context.Context, spec topology.BindingSpec) error {
 	kind := fmt.Sprintf("binding from %q to", spec.Exchange)
 	return b.manage(ctx, kind, cmp.Or(spec.Queue, spec.ToExchange), spec.Arguments, func(args map[string]any) error {
-		source, to := b.exchanges[spec.Exchange], binding{queue: b.queues[spec.Queue], arguments: args}
-		if spec.Queue == "" {
-			to.exchange = b.exchanges[spec.ToExchange]
-		}
+		source, to := b.exchanges[spec.Exchange], b.bindingTo(spec, args)
 		switch {
 		case len(spec.RoutingKey) > field.MaxName:
 			return fmt.Errorf("the key is over %d bytes", field.MaxName)
@@ -86,6 +83,14 @@ func (b *Broker) Bind(ctx context.Context, spec topology.BindingSpec) error {
 		}
 		return source.bind(spec.RoutingKey, to)
 	})
+}
+
+// bindingTo looks up the destination of spec, which may not exist.
+func (b *Broker) bindingTo(spec topology.BindingSpec, args map[string]any) binding {
+	if spec.Queue == "" {
+		return binding{exchange: b.exchanges[spec.ToExchange], arguments: args}
+	}
+	return binding{queue: b.queues[spec.Queue], arguments: args}
 }
 
 // InspectExchange implements [topology.Declarer].

@@ -48,7 +48,7 @@ func withoutDelays(p *topology.Plan) *topology.Plan {
 
 // withoutExclusive returns p less the queues that only their own service can declare.
 func (a *app) withoutExclusive(p *topology.Plan) *topology.Plan {
-	rest := &topology.Plan{Exchanges: p.Exchanges, Bindings: slices.Clone(p.Bindings)}
+	rest := &topology.Plan{Exchanges: p.Exchanges, Bindings: slices.Clone(p.Bindings), Retired: p.Retired}
 	for _, q := range p.Queues {
 		if !q.Exclusive {
 			rest.Queues = append(rest.Queues, q)

@@ -88,6 +88,8 @@ func queueKeys(q *topology.Queue) keys {
 		"max-bytes":              &q.MaxBytes,
 		"max-priority":           &q.MaxPriority,
 		"single-active-consumer": &q.SingleActiveConsumer,
+		"partitions":             &q.Partitions,
+		"concurrency":            &q.Concurrency,
 		"delivery-limit":         &q.DeliveryLimit,
 		"dead-letter-enabled":    &q.DeadLetter,
 		"dead-letter-to": keys{
@@ -110,5 +112,6 @@ func bindingKeys(b *topology.Binding) keys {
 		"routing-key": &b.RoutingKey,
 		"arguments":   &b.Arguments,
 		"external":    &b.External,
+		"retired":     &b.Retired,
 	}
 }
