@@ -13,13 +13,13 @@ import (
 func (b *Broker) Browse(ctx context.Context, name string) (broker.Browser, error) {
 	var opened broker.Browser
 	err := b.withQueue(ctx, name, func(q *queue) error {
-		opened = &browser{newChannel(q)}
+		opened = &browser{b.openChannel(q)}
 		return nil
 	})
 	return opened, err
 }
 
-type browser struct{ channel }
+type browser struct{ *channel }
 
 func (b *browser) Next(ctx context.Context) (d *broker.Delivery, err error) {
 	var refusal error
@@ -40,9 +40,4 @@ func (b *browser) Next(ctx context.Context) (d *broker.Delivery, err error) {
 		return nil, fmt.Errorf("queue %q: %w", b.q.spec.Name, err)
 	}
 	return d, nil
-}
-
-// Close needs no time, so it works even if ctx has ended.
-func (b *browser) Close(ctx context.Context) error {
-	return b.do(context.WithoutCancel(ctx), b.giveBack)
 }

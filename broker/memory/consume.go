@@ -6,8 +6,10 @@ import (
 	"math"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/warren/warren/broker"
+	"github.com/warren/warren/topology"
 )
 
 // Consume implements [broker.Broker].
@@ -17,8 +19,8 @@ func (b *Broker) Consume(ctx context.Context, name string, window int, deliver f
 		if window < 1 || window > math.MaxUint16 {
 			return fmt.Errorf("a window of %d is not between 1 and %d", window, math.MaxUint16)
 		}
-		c := &consumer{channel: newChannel(q), window: window, done: make(chan struct{})}
-		c.news.L = &b.mu
+		c := &consumer{channel: b.openChannel(q), window: window, done: make(chan struct{})}
+		c.consumer, c.changed.L = c, &b.mu
 		q.consumers, started = append(q.consumers, c), c
 		b.pumps.Go(func() { c.pump(deliver) })
 		return nil
@@ -27,17 +29,17 @@ func (b *Broker) Consume(ctx context.Context, name string, window int, deliver f
 }
 
 type consumer struct {
-	channel
-	window int
-	inbox  []*broker.Delivery // held, and not yet passed to deliver
-	news   sync.Cond          // of the inbox or of err
-	err    error
-	done   chan struct{}
+	*channel
+	window  int
+	inbox   []*broker.Delivery // held, and not yet passed to deliver
+	changed sync.Cond          // signalled when inbox or err changes
+	err     error              // why it has ended
+	done    chan struct{}
 }
 
 func (c *consumer) push(e *entry) {
 	c.inbox = append(c.inbox, c.hold(e))
-	c.news.Signal()
+	c.changed.Signal()
 }
 
 // pump calls deliver outside the lock, so that it may settle and publish.
@@ -52,10 +54,10 @@ func (c *consumer) pump(deliver func(*broker.Delivery)) {
 
 // receive waits for deliveries, and returns nil when there will be no more.
 func (c *consumer) receive() (batch []*broker.Delivery) {
-	c.q.b.mu.Lock()
-	defer c.q.b.mu.Unlock()
+	c.q.vhost.mu.Lock()
+	defer c.q.vhost.mu.Unlock()
 	for c.inbox == nil && c.err == nil {
-		c.news.Wait()
+		c.changed.Wait()
 	}
 	batch, c.inbox = c.inbox, nil
 	return batch
@@ -63,28 +65,41 @@ func (c *consumer) receive() (batch []*broker.Delivery) {
 
 func (c *consumer) end(why error) {
 	c.err, c.inbox = fmt.Errorf("consuming %q: %w", c.q.spec.Name, why), nil
-	c.news.Signal()
+	c.changed.Signal()
 }
 
-// leave ends the consumer and gives its deliveries back.
-func (c *consumer) leave(why error) {
+// cancel ends the consumer, unless it has ended. Its channel keeps what it holds.
+func (c *consumer) cancel(why error) {
+	if c.err != nil {
+		return
+	}
 	q := c.q
 	c.end(why)
 	q.consumers = slices.DeleteFunc(q.consumers, func(other *consumer) bool { return other == c })
 	if q.spec.AutoDelete && len(q.consumers) == 0 {
 		q.delete()
 	}
-	c.giveBack()
 }
 
-// Close needs no time, so it works even if ctx has ended.
-func (c *consumer) Close(ctx context.Context) error {
-	return c.do(context.WithoutCancel(ctx), func() { c.leave(broker.ErrClosed) })
+// timeOut ends a consumer whose oldest delivery has outlasted the consumer timeout.
+func (c *consumer) timeOut() {
+	q, timeout := c.q, c.q.rules.consumerTimeout
+	if q.vhost.version < RabbitMQ43 {
+		c.close(fmt.Errorf("a delivery was not settled within the x-consumer-timeout of %v", timeout))
+		return
+	}
+	// A client cannot tell this from the cancellation that deleting the queue causes.
+	c.cancel(fmt.Errorf("the broker cancelled the consumer: a timeout passed, or the queue %w", topology.ErrNotFound))
+	for since, holds := c.holdsSince(); holds && time.Since(since) >= timeout; since, holds = c.holdsSince() {
+		q.takeBack(c.held[c.oldest].entry, timedOut)
+		delete(c.held, c.oldest)
+	}
+	q.use()
 }
 
 func (c *consumer) Window() int {
-	c.q.b.mu.Lock()
-	defer c.q.b.mu.Unlock()
+	c.q.vhost.mu.Lock()
+	defer c.q.vhost.mu.Unlock()
 	return c.window
 }
 

@@ -33,10 +33,10 @@ func (q *queue) deadLetter(m *message, reason string) {
 		dead.RoutingKey, dead.cc, dead.bcc = *key, nil, nil // the CC header stays, and routes no more
 	}
 	if q.rules.atLeastOnce {
-		q.b.entrust(&q.deadLetters, dead)
+		q.vhost.forward(&q.deadLetters, dead)
 		return
 	}
-	for _, to := range q.b.routeOnward(dead) {
+	for _, to := range q.vhost.routeOnward(dead) {
 		if to.rules.quorum { // it refuses only those who wait for a confirm
 			to.add(dead)
 		} else {
@@ -46,8 +46,8 @@ func (q *queue) deadLetter(m *message, reason string) {
 }
 
 // routeOnward routes m, but not round a cycle that no consumer has a part in.
-func (b *Broker) routeOnward(m *message) []*queue {
-	return slices.DeleteFunc(b.route(m), func(q *queue) bool {
+func (v *vhost) routeOnward(m *message) []*queue {
+	return slices.DeleteFunc(v.route(m), func(q *queue) bool {
 		i := slices.IndexFunc(m.deaths, func(d death) bool { return d.reason == rejected || d.queue == q.spec.Name })
 		return i >= 0 && m.deaths[i].reason != rejected
 	})

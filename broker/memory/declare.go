@@ -48,19 +48,19 @@ func (b *Broker) DeclareQueue(ctx context.Context, q topology.QueueSpec) error {
 	return b.manage(ctx, "queue", q.Name, q.Arguments, func(args map[string]any) error {
 		q.Arguments = args
 		if have := b.queues[q.Name]; have != nil {
-			if have.spec.Exclusive != q.Exclusive {
+			if have.spec.Exclusive != q.Exclusive || have.lockedAgainst(b) {
 				return topology.ErrLocked
 			}
 			have.use()
 			quorum := have.rules.quorum
-			return conflict("queue", q.Name, queueSettings(q, quorum), queueSettings(have.spec, quorum))
+			return conflict("queue", q.Name, b.queueSettings(q, quorum), b.queueSettings(have.spec, quorum))
 		}
 		if strings.HasPrefix(q.Name, "amq.") {
 			return errReserved
 		}
-		rules, err := rulesOf(q)
+		err := b.checkQueue(q)
 		if err == nil {
-			b.queues[q.Name] = newQueue(b, q, rules)
+			b.queues[q.Name] = newQueue(b, q)
 		}
 		return err
 	})
@@ -80,6 +80,11 @@ func (b *Broker) Bind(ctx context.Context, spec topology.BindingSpec) error {
 			return fmt.Errorf("the source %w", topology.ErrNotFound)
 		case to.queue == nil && to.exchange == nil:
 			return fmt.Errorf("the destination %w", topology.ErrNotFound)
+		case to.queue != nil && to.queue.lockedAgainst(b):
+			return topology.ErrLocked
+		}
+		if err := b.version.checkBinding(source.Type, spec.RoutingKey); err != nil {
+			return err
 		}
 		return source.bind(spec.RoutingKey, to)
 	})
@@ -120,6 +125,8 @@ func (b *Broker) withQueue(ctx context.Context, name string, f func(*queue) erro
 		q := b.queues[name]
 		if q == nil {
 			return topology.ErrNotFound
+		} else if q.lockedAgainst(b) {
+			return topology.ErrLocked
 		}
 		q.use()
 		return f(q)
@@ -166,9 +173,9 @@ func exchangeSettings(e topology.ExchangeSpec) []setting {
 }
 
 // queueSettings lists what a quorum or classic queue compares.
-func queueSettings(q topology.QueueSpec, quorum bool) []setting {
+func (v *vhost) queueSettings(q topology.QueueSpec, quorum bool) []setting {
 	settings := []setting{{"durable", q.Durable && !q.Exclusive}, {"auto_delete", q.AutoDelete}, {"x-queue-type", typeOf(q)}}
-	for _, a := range arguments {
+	for _, a := range v.version.arguments() {
 		if a.appliesTo(quorum) {
 			settings = append(settings, setting{a.name, q.Arguments[a.name]})
 		}

@@ -44,8 +44,8 @@ func (e *exchange) bind(key string, to binding) error {
 
 // unbind removes the bindings to a queue or exchange that is gone, and with them
 // each auto-delete exchange that had no others.
-func (b *Broker) unbind(gone binding) {
-	for name, e := range b.exchanges {
+func (v *vhost) unbind(gone binding) {
+	for name, e := range v.exchanges {
 		had := len(e.bindings)
 		for key, bindings := range e.bindings {
 			e.bindings[key] = slices.DeleteFunc(bindings, func(to binding) bool {
@@ -56,14 +56,14 @@ func (b *Broker) unbind(gone binding) {
 			}
 		}
 		if e.AutoDelete && had > 0 && len(e.bindings) == 0 {
-			delete(b.exchanges, name)
-			b.unbind(binding{exchange: e})
+			delete(v.exchanges, name)
+			v.unbind(binding{exchange: e})
 		}
 	}
 }
 
 // route returns the queues that m reaches, each once however many ways lead there.
-func (b *Broker) route(m *message) []*queue {
+func (v *vhost) route(m *message) []*queue {
 	var queues []*queue
 	var visited []*exchange
 	var visit func(*exchange)
@@ -72,7 +72,7 @@ func (b *Broker) route(m *message) []*queue {
 			return
 		}
 		visited = append(visited, e)
-		matches := b.matches(e, m)
+		matches := v.matches(e, m)
 		for _, to := range matches {
 			if to.queue != nil {
 				queues = append(queues, to.queue)
@@ -80,19 +80,19 @@ func (b *Broker) route(m *message) []*queue {
 			visit(to.exchange)
 		}
 		if alternate, ok := e.Arguments["alternate-exchange"].(string); ok && len(matches) == 0 {
-			visit(b.exchanges[alternate])
+			visit(v.exchanges[alternate])
 		}
 	}
-	visit(b.exchanges[m.Exchange])
+	visit(v.exchanges[m.Exchange])
 	slices.SortFunc(queues, func(a, b *queue) int { return cmp.Compare(a.spec.Name, b.spec.Name) })
 	return slices.Compact(queues)
 }
 
-func (b *Broker) matches(e *exchange, m *message) (matches []binding) {
+func (v *vhost) matches(e *exchange, m *message) (matches []binding) {
 	if e.Type == topology.Direct {
 		for _, key := range m.keys() {
 			matches = append(matches, e.bindings[key]...)
-			if q := b.queues[key]; e.Name == "" && q != nil {
+			if q := v.queues[key]; e.Name == "" && q != nil {
 				matches = append(matches, binding{queue: q})
 			}
 		}

@@ -77,7 +77,9 @@ type entry struct {
 	*message
 	sequence uint64
 	due      time.Time // when it expires, or its delay ends; zero if never
-	returns  int
+
+	returns        int // how often it came back to this queue
+	countedReturns int // those of them that the delivery limit counts
 }
 
 // fail counts a failure, on a copy of the message.
@@ -92,14 +94,18 @@ func (e *entry) fail(q *queue) {
 // delivery returns e for a consumer, which may change all of it.
 func (e *entry) delivery(q *queue, tag uint64) *broker.Delivery {
 	d := &broker.Delivery{Message: e.Message, Tag: tag}
-	count := cmp.Or(e.returns, e.failures)
+	count := cmp.Or(e.countedReturns, e.failures)
 	counted := q.rules.quorum && count > 0
 	d.Body, d.Redelivered = slices.Clone(e.Body), counted || e.returns > 0
-	if e.Headers != nil || counted {
+	acquired := q.rules.quorum && q.vhost.version >= RabbitMQ43 && e.returns > 0
+	if e.Headers != nil || counted || acquired {
 		d.Headers = field.Clone(e.Headers).(map[string]any)
 	}
 	if counted {
 		d.Headers["x-delivery-count"] = int64(count)
+	}
+	if acquired {
+		d.Headers["x-acquired-count"] = int64(e.returns)
 	}
 	d.Arrive(q.spec.Name)
 	return d

@@ -35,7 +35,7 @@ func (b *Broker) publish(ctx context.Context, msgs ...*broker.Message) error {
 }
 
 func (b *Broker) accept(m *message, delay time.Duration, allowUnroutable bool) error {
-	if err := b.permit(&m.Message); err != nil {
+	if err := b.checkPublish(&m.Message); err != nil {
 		return err
 	}
 	queues := b.route(m)
@@ -67,10 +67,10 @@ func (b *Broker) CheckPublish(ctx context.Context, exchange, routingKey string) 
 	if err != nil {
 		return err
 	}
-	return b.do(ctx, func() error { return b.permit(&m) })
+	return b.do(ctx, func() error { return b.checkPublish(&m) })
 }
 
-func (b *Broker) permit(m *broker.Message) error {
+func (b *Broker) checkPublish(m *broker.Message) error {
 	switch e, user := b.exchanges[m.Exchange], cmp.Or(b.config.Username, "guest"); {
 	case e == nil:
 		return fmt.Errorf("%w: the exchange %w", broker.ErrUnroutable, topology.ErrNotFound)

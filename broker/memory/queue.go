@@ -1,7 +1,6 @@
 package memory
 
 import (
-	"fmt"
 	"slices"
 	"time"
 
@@ -12,32 +11,39 @@ import (
 const reopenAt = 0.8
 
 type queue struct {
-	b     *Broker
+	vhost *vhost
+	owner *Broker // the connection that an exclusive queue belongs to
 	spec  topology.QueueSpec
 	rules rules
 
-	ready       ready
-	deadLetters courier
-	consumers   []*consumer
-	turn        int  // the consumer to try first
-	refusing    bool // a quorum queue has gone over its limit
-	lastUsed    time.Time
-	alarm       alarm
-	touched     bool
-	stopped     bool
+	ready        ready
+	deadLetters  forwarder
+	consumers    []*consumer
+	nextConsumer int  // the consumer to try first
+	refusing     bool // a quorum queue has gone over its limit
+	lastUsed     time.Time
+	alarm        alarm
+	touched      bool
+	stopped      bool
 }
 
-func newQueue(b *Broker, spec topology.QueueSpec, r rules) *queue {
-	q := &queue{b: b, spec: spec, rules: r, ready: newReady(r)}
+func newQueue(b *Broker, spec topology.QueueSpec) *queue {
+	q := &queue{vhost: b.vhost, spec: spec, rules: b.rulesOf(spec)}
+	if q.ready = newReady(q.rules); spec.Exclusive {
+		q.owner = b
+	}
 	q.deadLetters.from = q
 	q.use()
 	return q
 }
 
+// lockedAgainst reports whether the queue is exclusive to a connection other than b.
+func (q *queue) lockedAgainst(b *Broker) bool { return q.owner != nil && q.owner != b }
+
 // touch has the queue advance before the broker's current step ends.
 func (q *queue) touch() {
 	if !q.touched {
-		q.touched, q.b.touched = true, append(q.b.touched, q)
+		q.touched, q.vhost.touched = true, append(q.vhost.touched, q)
 	}
 }
 
@@ -58,7 +64,7 @@ func (q *queue) full(m *message) bool {
 
 // over reports whether the queue, with so much more, is over a share of its limits.
 func (q *queue) over(count, bytes int, share float64) bool {
-	count, bytes = count+q.ready.count+len(q.deadLetters.parcels), bytes+q.ready.bytes+q.deadLetters.bytes
+	count, bytes = count+q.ready.count+len(q.deadLetters.pending), bytes+q.ready.bytes+q.deadLetters.bytes
 	return float64(count) > share*float64(q.rules.maxLength) || float64(bytes) > share*float64(q.rules.maxBytes)
 }
 
@@ -75,7 +81,7 @@ func (q *queue) offer(m *message) (taken bool) {
 }
 
 func (q *queue) add(m *message) {
-	e, ttl := &entry{message: m, sequence: q.b.next()}, q.rules.ttl
+	e, ttl := &entry{message: m, sequence: q.vhost.next()}, q.rules.ttl
 	if m.TTL > 0 {
 		ttl = min(ttl, m.TTL)
 	}
@@ -92,17 +98,29 @@ func (q *queue) add(m *message) {
 	q.refusing = q.refusing || q.rules.overflow == rejectPublish && q.over(0, 0, 1)
 }
 
-// takeBack returns a delivery to the queue: asked for by its consumer, or because
-// the channel has closed.
-func (q *queue) takeBack(e *entry, asked bool) {
-	if e.returns++; e.returns > q.rules.deliveryLimit {
+// returnCause is why a delivery goes back to its queue.
+type returnCause int
+
+const (
+	requeued returnCause = iota
+	channelClosed
+	timedOut
+)
+
+// takeBack returns a delivery to the queue, or dead-letters it at the delivery limit.
+func (q *queue) takeBack(e *entry, cause returnCause) {
+	before43 := q.vhost.version < RabbitMQ43
+	if e.returns++; before43 || cause == channelClosed {
+		e.countedReturns++
+	}
+	if e.countedReturns > q.rules.deliveryLimit {
 		q.deadLetter(e.message, overReturned)
 		return
 	}
 	if q.rules.quorum {
-		e.sequence = q.b.next()
+		e.sequence = q.vhost.next()
 	}
-	toTheBack := asked && q.rules.deliveryLimit == unlimited
+	toTheBack := before43 && cause == requeued && q.rules.deliveryLimit == unlimited
 	q.ready.push(e, !toTheBack)
 }
 
@@ -116,8 +134,8 @@ func (q *queue) advance() {
 		return
 	}
 	for q.deliver(); q.ready.count > 0; q.deliver() {
-		if due := q.ready.next().first().due; !due.IsZero() && q.passed(due, 0) {
-			q.deadLetter(q.ready.pop().message, expired)
+		if e := q.ready.popExpired(func(due time.Time) bool { return q.passed(due, 0) }); e != nil {
+			q.deadLetter(e.message, expired)
 		} else if q.rules.overflow == dropHead && q.over(0, 0, 1) {
 			q.deadLetter(q.ready.pop().message, overLength)
 		} else {
@@ -133,7 +151,7 @@ func (q *queue) advance() {
 func (q *queue) timeOutConsumers() {
 	for _, c := range slices.Clone(q.consumers) {
 		if since, holds := c.holdsSince(); holds && q.passed(since, q.rules.consumerTimeout) {
-			c.leave(fmt.Errorf("a delivery was not settled within the x-consumer-timeout of %v", q.rules.consumerTimeout))
+			c.timeOut()
 		}
 	}
 }
@@ -145,7 +163,7 @@ func (q *queue) passed(start time.Time, d time.Duration) bool {
 	}
 	at, now := start.Add(d), time.Now()
 	if at.After(now) {
-		q.alarm.set(q.b, at, q.touch)
+		q.alarm.set(q.vhost, at, q.touch)
 	}
 	return !at.After(now)
 }
@@ -160,16 +178,16 @@ func (q *queue) deliver() {
 	}
 }
 
-// serve takes a message for the consumer whose turn it is, if any has room.
+// serve takes a message for the next consumer that has room, if there is one.
 func (q *queue) serve(take func() *entry) bool {
 	n := len(q.consumers)
 	if q.rules.singleActive {
 		n = min(n, 1)
 	}
 	for i := range n {
-		at := (q.turn + i) % n
+		at := (q.nextConsumer + i) % n
 		if c := q.consumers[at]; len(c.held) < c.window {
-			q.turn = at + 1
+			q.nextConsumer = at + 1
 			c.push(take())
 			return true
 		}
@@ -179,8 +197,8 @@ func (q *queue) serve(take func() *entry) bool {
 
 func (q *queue) delete() {
 	q.stop(topology.ErrNotFound)
-	delete(q.b.queues, q.spec.Name)
-	q.b.unbind(binding{queue: q})
+	delete(q.vhost.queues, q.spec.Name)
+	q.vhost.unbind(binding{queue: q})
 }
 
 func (q *queue) stop(why error) {

@@ -39,8 +39,12 @@ func forBothTypes(t *testing.T, f func(rig, topology.QueueType)) {
 }
 
 func inMemory(t *testing.T, f func(rig), opts ...broker.Option) {
+	inVersion(t, memory.RabbitMQ42, f, opts...)
+}
+
+func inVersion(t *testing.T, v memory.Version, f func(rig), opts ...broker.Option) {
 	synctest.Test(t, func(t *testing.T) {
-		b, names := memory.New(opts...), 0
+		b, names := memory.NewVersion(v, opts...), 0
 		defer b.Close()
 		f(rig{t, b, func() string { names++; return "name" + strconv.Itoa(names) }})
 	})

@@ -1,6 +1,7 @@
 package memory
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -30,6 +31,7 @@ type rules struct {
 	maxLength, maxBytes           int
 	overflow                      string
 	maxPriority                   uint8
+	strictPriorities              bool
 	deliveryLimit                 int
 
 	deadLetterExchange, deadLetterKey *string
@@ -44,7 +46,7 @@ type argument struct {
 	valid func(any) bool
 }
 
-var arguments = []argument{
+var argumentsOf42 = []argument{
 	{"x-expires", "", between(1, maxTTL)},
 	{"x-message-ttl", "", between(0, maxTTL)},
 	{"x-dead-letter-exchange", "", is[string]},
@@ -63,6 +65,8 @@ var arguments = []argument{
 	{"x-quorum-initial-group-size", topology.Quorum, between(1, math.MaxInt64)},
 	{"x-queue-leader-locator", "", is[string]},
 }
+
+var argumentsOf43 = append(slices.Clip(argumentsOf42), argument{"x-consumer-timeout", topology.Quorum, between(1, math.MaxInt64)})
 
 // unmodelled are the prefixes of arguments that streams, plugins or later
 // versions of RabbitMQ act on. To ignore them would mislead.
@@ -95,7 +99,8 @@ func typeOf(q topology.QueueSpec) topology.QueueType {
 	return topology.Classic
 }
 
-func check(q topology.QueueSpec) error {
+// checkQueue returns why RabbitMQ would refuse to make q.
+func (v *vhost) checkQueue(q topology.QueueSpec) error {
 	kind := typeOf(q)
 	switch {
 	case kind != topology.Quorum && kind != topology.Classic:
@@ -110,22 +115,20 @@ func check(q topology.QueueSpec) error {
 			return unsupported("argument %q", name)
 		}
 	}
-	for _, a := range arguments {
-		switch v, set := q.Arguments[a.name]; {
+	for _, a := range v.version.arguments() {
+		switch value, set := q.Arguments[a.name]; {
 		case set && !a.appliesTo(kind == topology.Quorum):
 			return fmt.Errorf("a %s queue cannot have %s", kind, a.name)
-		case set && !a.valid(v):
-			return fmt.Errorf("%s cannot be %#v", a.name, v)
+		case set && !a.valid(value):
+			return fmt.Errorf("%s cannot be %#v", a.name, value)
 		}
 	}
-	return nil
+	return v.version.checkQueue(q)
 }
 
-// rulesOf reads a declaration as RabbitMQ would: from its flags and arguments alone.
-func rulesOf(q topology.QueueSpec) (rules, error) {
-	if err := check(q); err != nil {
-		return rules{}, err
-	}
+// rulesOf reads a valid declaration as RabbitMQ would: from its flags, its
+// arguments and the policy.
+func (v *vhost) rulesOf(q topology.QueueSpec) rules {
 	number := func(name string, unset int) int {
 		if n, ok := field.Int(q.Arguments[name]); ok {
 			return int(min(n, unlimited))
@@ -154,7 +157,7 @@ func rulesOf(q topology.QueueSpec) (rules, error) {
 		maxBytes:           number("x-max-length-bytes", unlimited),
 		overflow:           dropHead,
 		maxPriority:        uint8(number("x-max-priority", 0)),
-		deliveryLimit:      number("x-delivery-limit", defaultDeliveryLimit),
+		deliveryLimit:      number("x-delivery-limit", cmp.Or(v.policy.DeliveryLimit, defaultDeliveryLimit)),
 		deadLetterExchange: text("x-dead-letter-exchange"),
 		deadLetterKey:      text("x-dead-letter-routing-key"),
 	}
@@ -164,6 +167,13 @@ func rulesOf(q topology.QueueSpec) (rules, error) {
 	if !r.quorum || r.deliveryLimit < 0 {
 		r.deliveryLimit = unlimited
 	}
+	if r.quorum && v.policy.DeliveryLimit > 0 {
+		r.deliveryLimit = min(r.deliveryLimit, v.policy.DeliveryLimit)
+	}
+	if v.policy.ConsumerTimeout > 0 && (r.quorum || v.version < RabbitMQ43) {
+		r.consumerTimeout = min(r.consumerTimeout, v.policy.ConsumerTimeout)
+	}
+	r.strictPriorities = r.quorum && v.version >= RabbitMQ43
 	r.atLeastOnce = q.Arguments["x-dead-letter-strategy"] == "at-least-once" && r.overflow == rejectPublish
-	return r, nil
+	return r
 }
