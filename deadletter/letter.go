@@ -3,7 +3,8 @@ package deadletter
 import (
 	"cmp"
 	"crypto/sha256"
-	"encoding/hex"
+	"encoding/binary"
+	"fmt"
 	"time"
 
 	"github.com/warren/warren/broker"
@@ -30,7 +31,8 @@ type Letter struct {
 	Attempts int
 	Requeues int // see HeaderRequeueCount
 
-	tag uint64
+	tag      uint64
+	identity fingerprint // set once a Selection has worked it out
 }
 
 // Origin is the queue that a letter failed in, and how it was addressed.
@@ -42,17 +44,25 @@ type Origin struct {
 
 // Ref returns a name for the letter that is made from its content, for picking
 // out one whose id is missing or shared. [Filter.IDs] accepts it.
-func (l *Letter) Ref() string {
+func (l *Letter) Ref() string { return fmt.Sprintf("%s%016x", refPrefix, uint64(l.fingerprint())) }
+
+// fingerprint is a hash of all of a letter that stays the same from look to look.
+type fingerprint uint64
+
+func (l *Letter) fingerprint() fingerprint {
+	if l.identity != 0 {
+		return l.identity
+	}
 	m := l.Message
 	m.Attempt, m.Redelivered, m.Body = 0, false, nil
 	encoded, err := msgjson.MarshalDelivered(&m)
 	if err != nil { // a header that JSON cannot hold
-		encoded = []byte(m.ID)
+		encoded = fmt.Append(nil, m)
 	}
 	sum := sha256.New()
 	sum.Write(encoded)
 	sum.Write(l.Body)
-	return refPrefix + hex.EncodeToString(sum.Sum(nil)[:8])
+	return fingerprint(binary.BigEndian.Uint64(sum.Sum(nil)))
 }
 
 // TraceID returns the id in the letter's W3C traceparent header, or "".

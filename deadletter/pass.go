@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"time"
 
 	"github.com/warren/warren/broker"
@@ -28,6 +27,7 @@ const (
 type pass struct {
 	*turn
 	hands hands
+	only  *Selection // of the filter, if it has one
 
 	left   int  // letters of the turn that are yet to be taken
 	wanted int  // how many more it is to select
@@ -42,7 +42,7 @@ func (t *turn) pass(ctx context.Context, f Filter, handle func(*pass, []*Letter)
 	}
 	p := &pass{
 		turn: t, hands: hands{queue: t.Queue, share: max(minShare, t.total/maxShares)},
-		left: t.total - t.gone, wanted: cmp.Or(f.Limit, math.MaxInt), batch: firstBatch,
+		left: t.total - t.gone, only: f.Only, wanted: f.most(), batch: firstBatch,
 	}
 	later, cancel := lingering(ctx)
 	defer cancel()
@@ -118,6 +118,9 @@ func (p *pass) take(ctx context.Context, most int) ([]*broker.Delivery, error) {
 func (p *pass) remove(l *Letter) {
 	p.hands.remove(l.tag)
 	p.gone++
+	if p.only != nil {
+		p.only.remove(l)
+	}
 }
 
 // close gives back what is held, and returns once the next reader would see it.

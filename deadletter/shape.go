@@ -12,8 +12,9 @@ import (
 )
 
 const (
-	argType  = "x-queue-type"
-	argLimit = "x-delivery-limit"
+	argType      = "x-queue-type"
+	argLimit     = "x-delivery-limit"
+	argMaxLength = "x-max-length"
 
 	generatedLimit = 1_000_000_000 // that of the dead-letter queues Warren declares
 	harmlessLimit  = 1_000_000
@@ -56,12 +57,35 @@ func (q Queue) shape(ctx context.Context) (shape, error) {
 			return shape{classic: true, lasting: true}, nil
 		case corrected[name] || have == conflict.Have && have != "none": // the broker cut its answer short
 			return shape{lasting: true, risk: "it may be a quorum queue, where each look counts against a delivery limit"}, nil
-		case conflict.Have == "none":
-			delete(args, name)
-		default:
-			args[name] = argument(name, have)
 		}
+		correct(args, conflict)
 		corrected[name] = true
+	}
+}
+
+// maxLength returns the length limit that the queue was declared with, if it has
+// one and this user may find that out. It asks in the same way as shape.
+func (q Queue) maxLength(ctx context.Context) (limit int64, limited bool) {
+	args := topology.Arguments{argType: string(topology.Quorum), argLimit: int64(generatedLimit)}
+	for corrected := map[string]bool{}; ; {
+		err := q.Broker.DeclareQueue(ctx, topology.QueueSpec{Name: q.Name, Durable: true, Arguments: args})
+		conflict, differs := errors.AsType[*topology.ConflictError](err)
+		if !differs || corrected[conflict.Argument] || !strings.HasPrefix(conflict.Argument, "x-") {
+			return field.Int(args[argMaxLength])
+		}
+		corrected[conflict.Argument] = true
+		if correct(args, conflict); args[argType] != string(topology.Quorum) {
+			delete(args, argLimit) // which a classic queue refuses
+		}
+	}
+}
+
+// correct gives args the value that the broker says the queue has.
+func correct(args topology.Arguments, conflict *topology.ConflictError) {
+	if conflict.Have == "none" {
+		delete(args, conflict.Argument)
+	} else {
+		args[conflict.Argument] = argument(conflict.Argument, strings.Trim(conflict.Have, `"`))
 	}
 }
 

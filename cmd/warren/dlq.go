@@ -160,7 +160,14 @@ func (a *app) discardCommand() *cobra.Command {
 		Example: `  warren dlq discard billing.dlq --until 30d`,
 	}, func(r *reading, _ []string) error {
 		if !yes {
-			s, err := r.summarize()
+			s, shown := &deadletter.Summary{}, &deadletter.Selection{}
+			err := r.do("Reading", func() error {
+				return r.queue.Browse(r.cmd.Context(), r.filter, func(l *deadletter.Letter) error {
+					s.Add(l)
+					shown.Add(l.Ref())
+					return nil
+				})
+			})
 			if err != nil {
 				return err
 			}
@@ -171,13 +178,16 @@ func (a *app) discardCommand() *cobra.Command {
 			if err := a.confirm(r.cmd.Context(), fmt.Sprintf("\nDelete %s for good?", counted(s.Letters, "letter")), "--yes"); err != nil {
 				return err
 			}
-			r.filter.Limit = s.Letters // not those that have arrived since
+			r.filter.Only = shown
 		}
 		var n int
 		err := r.do("Discarding", func() (err error) {
 			n, err = r.queue.Discard(r.cmd.Context(), r.filter)
 			return err
 		})
+		if shown := r.filter.Only; err == nil && shown != nil && shown.Len() > 0 {
+			a.note("%s had already left the queue.", counted(shown.Len(), "letter"))
+		}
 		return r.discarded(n, err)
 	})
 	requireSelection(cmd)
