@@ -51,6 +51,10 @@ type Broker interface {
 	// consumer, it never causes an auto-delete queue to be deleted.
 	Browse(ctx context.Context, queue string) (Browser, error)
 
+	// OpenInbox opens an address for replies. It calls deliver on one goroutine;
+	// deliver must not block. The context bounds only the start.
+	OpenInbox(ctx context.Context, deliver func(*Message)) (Inbox, error)
+
 	// Status reports the state of the connection.
 	Status() Status
 }

@@ -13,7 +13,7 @@ func publishing(m *Message) amqp.Publishing {
 		Headers: m.Headers, Body: m.Body, DeliveryMode: amqp.Persistent, Priority: m.Priority,
 		MessageId: m.ID, Timestamp: m.Timestamp, CorrelationId: m.CorrelationID, Type: m.Type,
 		ContentType: m.ContentType, ContentEncoding: m.ContentEncoding,
-		ReplyTo: m.ReplyTo, AppId: m.AppID, UserId: m.UserID,
+		ReplyTo: wireReplyTo(m.ReplyTo), AppId: m.AppID, UserId: m.UserID,
 	}
 	if m.Transient {
 		p.DeliveryMode = amqp.Transient

@@ -40,6 +40,7 @@ type lane struct {
 	abandoned []*flight          // those whose publisher has left
 	last      uint64             // the latest confirm number given out
 	orphaned  bool               // some message's confirm was lost with the channel
+	closing   bool               // nothing more may be sent; only an inbox is ever closed
 }
 
 // flight is one message between being sent and being confirmed.
@@ -135,6 +136,9 @@ func (l *lane) send(ctx context.Context, m *Message, f *flight) error {
 		l.mu.Lock()
 	}
 	defer l.mu.Unlock()
+	if l.closing {
+		return amqp.ErrClosed
+	}
 	for len(l.abandoned) > 0 && l.abandoned[0].answered() {
 		delete(l.flights, l.abandoned[0].key)
 		l.orphaned = l.orphaned || l.ch.IsClosed() // it may be why

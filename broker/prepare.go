@@ -101,8 +101,8 @@ func (m *Message) checkRouting() error {
 	switch {
 	case m.TTL < 0 || m.TTL > maxTTL:
 		return fmt.Errorf("TTL %v is not between 0 and 10 years", m.TTL)
-	case m.ReplyTo == "amq.rabbitmq.reply-to":
-		return errors.New("direct reply-to is not supported; reply to an exclusive queue")
+	case m.ReplyTo == field.DirectReplyTo:
+		return errors.New("direct reply-to needs a subscription; use package rpc, or the address of an Inbox")
 	case m.Delay <= 0: // a time that has passed is now
 		return nil
 	case m.Delay > topology.MaxDelay:

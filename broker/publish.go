@@ -100,7 +100,7 @@ func (b *batch) sendOn(ctx context.Context, s *session, m *Message, f *flight) e
 		} else if err != nil {
 			return err
 		}
-		l, err := s.lane(ctx, m.Exchange, b.mixed)
+		l, err := s.channelFor(ctx, m, b.mixed)
 		if err != nil {
 			return err
 		}

@@ -109,6 +109,7 @@ func (b *Broker) drop(state connectionState, why error) {
 	for len(b.channels) > 0 {
 		b.channels[0].close(why)
 	}
+	b.closeInboxes(why)
 	for _, q := range b.queues {
 		if q.owner == b {
 			q.delete()

@@ -35,8 +35,11 @@ func (b *Broker) publish(ctx context.Context, msgs ...*broker.Message) error {
 }
 
 func (b *Broker) accept(m *message, delay time.Duration, allowUnroutable bool) error {
-	if err := b.checkPublish(&m.Message); err != nil {
+	if err := cmp.Or(b.checkPublish(&m.Message), b.rewriteReplyTo(m)); err != nil {
 		return err
+	}
+	if delay <= 0 && b.replyDirectly(m) {
+		return nil
 	}
 	queues := b.route(m)
 	switch {

@@ -18,6 +18,7 @@ type vhost struct {
 	policy      Policy
 	exchanges   map[string]*exchange
 	queues      map[string]*queue
+	inboxes     map[string]*inbox // by id
 	delays      delays
 	sequence    uint64       // orders messages
 	touched     []*queue     // those that may have something to deliver, expire or drop
@@ -25,7 +26,7 @@ type vhost struct {
 }
 
 func newVHost(version Version) *vhost {
-	v := &vhost{version: version, exchanges: map[string]*exchange{}, queues: map[string]*queue{}}
+	v := &vhost{version: version, exchanges: map[string]*exchange{}, queues: map[string]*queue{}, inboxes: map[string]*inbox{}}
 	for name, kind := range map[string]topology.ExchangeType{
 		"": topology.Direct, "amq.direct": topology.Direct, "amq.fanout": topology.Fanout,
 		"amq.topic": topology.Topic, "amq.headers": topology.Headers, "amq.match": topology.Headers,
