@@ -26,7 +26,10 @@ type PublisherFunc func(ctx context.Context, msgs ...*Message) error
 func (f PublisherFunc) Publish(ctx context.Context, msgs ...*Message) error { return f(ctx, msgs...) }
 
 // PublishMiddleware wraps a [Publisher]. To change a message it must pass on a
-// copy, with a copy of its headers.
+// copy, with a copy of its headers. It may split, merge, filter or reorder a
+// call. If it then returns the error of an inner call, a message counts as
+// confirmed only if it, or a copy with the same address, was. By returning nil
+// it answers for them all.
 type PublishMiddleware func(Publisher) Publisher
 
 // Broker is a message broker: [*Conn], or the one in package memory. Its

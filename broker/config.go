@@ -5,14 +5,10 @@ import (
 	"crypto/tls"
 	"fmt"
 	"log/slog"
-	"slices"
 	"time"
 
 	"github.com/warren/warren/internal/settings"
 )
-
-// Option configures a broker. A [Config] is one, and [Use] returns one.
-type Option interface{ apply(*Config) }
 
 // Config holds the settings of a connection. The zero value works. What is set
 // here overrides the URL, and a later Config overrides an earlier one.
@@ -81,33 +77,6 @@ func FromEnv(ctx context.Context) (Config, error) {
 	var c Config
 	env.Read(ctx, "WARREN_BROKER_", &c)
 	return c, env.Err("WARREN_BROKER_")
-}
-
-// Use wraps all that is sent in mw, the router's retry and dead-letter copies
-// too. The first is outermost.
-func Use(mw ...PublishMiddleware) Option { return use(mw) }
-
-type use []PublishMiddleware
-
-func (use) apply(*Config) {}
-
-func (c Config) apply(to *Config) { *to = settings.Fill(c, *to) }
-
-// Apply returns the settings that opts add up to, and p wrapped in their
-// middleware. It is for implementations of [Publisher].
-func Apply(p Publisher, opts ...Option) (Config, Publisher) {
-	var c Config
-	var chain []PublishMiddleware
-	for _, opt := range opts {
-		opt.apply(&c)
-		if mw, ok := opt.(use); ok {
-			chain = append(chain, mw...)
-		}
-	}
-	for _, mw := range slices.Backward(chain) {
-		p = mw(p)
-	}
-	return c, p
 }
 
 func (c *Config) log() *slog.Logger {

@@ -10,7 +10,7 @@ import (
 func PublishJSON(ctx context.Context, p Publisher, m Message, v any) error {
 	body, err := json.Marshal(v)
 	if err != nil {
-		return &PublishError{[]Failure{{0, &m, fmt.Errorf("%w: %w", ErrInvalid, err)}}}
+		return &PublishError{Failures: []Failure{{0, &m, fmt.Errorf("%w: %w", ErrInvalid, err)}}}
 	}
 	m.Body, m.ContentType, m.ContentEncoding = body, "application/json", ""
 	return p.Publish(ctx, &m)

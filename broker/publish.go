@@ -57,7 +57,7 @@ func (c *Conn) publish(ctx context.Context, msgs ...*Message) error {
 		}
 	}
 	if failures != nil {
-		return &PublishError{failures}
+		return &PublishError{Failures: failures}
 	}
 	return nil
 }

@@ -37,7 +37,7 @@ func (q Queue) Import(ctx context.Context, r io.ReadSeeker) (n int, err error) {
 	send := func() error {
 		ctx, cancel := context.WithTimeout(ctx, publishTimeout)
 		defer cancel()
-		errs := broker.Errors(q.Broker.Publish(ctx, batch...), len(batch))
+		errs := broker.PublishEach(ctx, q.Broker, batch...)
 		n += countNil(errs)
 		failure = importFailure(lines, errs)
 		batch, lines, size = nil, nil, 0

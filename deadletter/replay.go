@@ -244,7 +244,7 @@ func (p *pass) move(ctx context.Context, letters []*Letter, copyOf func(*Letter)
 	ctx, cancel := context.WithTimeout(ctx, publishTimeout)
 	defer cancel()
 	var failure error
-	for i, err := range broker.Errors(p.Broker.Publish(ctx, copies...), len(copies)) {
+	for i, err := range broker.PublishEach(ctx, p.Broker, copies...) {
 		switch {
 		case err == nil:
 			p.remove(letters[i])

@@ -147,7 +147,7 @@ func (b *round) publish(ctx context.Context, rows []row, msgs []*broker.Message)
 		return err
 	}
 	limited, cancel := context.WithTimeout(ctx, publishTimeout)
-	errs := broker.Errors(b.broker.Publish(limited, msgs...), len(msgs))
+	errs := broker.PublishEach(limited, b.broker, msgs...)
 	timedOut := limited.Err() != nil
 	cancel()
 

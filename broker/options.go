@@ -1,0 +1,54 @@
+package broker
+
+import (
+	"slices"
+
+	"github.com/warren/warren/internal/settings"
+)
+
+// Option configures a broker. A [Config] is one, and [Use] returns one.
+type Option interface{ apply(*options) }
+
+// options is what a list of options adds up to.
+type options struct {
+	config     Config
+	middleware []PublishMiddleware
+}
+
+type optionFunc func(*options)
+
+func (f optionFunc) apply(to *options) { f(to) }
+
+func (c Config) apply(to *options) { to.config = settings.Fill(c, to.config) }
+
+// Use wraps all that is sent in mw, the router's retry and dead-letter copies
+// too. The first is outermost.
+func Use(mw ...PublishMiddleware) Option {
+	return optionFunc(func(o *options) { o.middleware = append(o.middleware, mw...) })
+}
+
+func gather(opts []Option) options {
+	var o options
+	for _, opt := range opts {
+		opt.apply(&o)
+	}
+	return o
+}
+
+// wrap returns p inside the middleware, with the errors of every layer checked.
+func (o options) wrap(p Publisher) Publisher {
+	checked := &checkedPublisher{inner: p}
+	for _, mw := range slices.Backward(o.middleware) {
+		if inner := mw(checked); inner != Publisher(checked) {
+			checked = &checkedPublisher{inner: inner, next: checked}
+		}
+	}
+	return checked
+}
+
+// Apply returns the settings that opts add up to, and p wrapped in their
+// middleware. It is for implementations of [Publisher].
+func Apply(p Publisher, opts ...Option) (Config, Publisher) {
+	o := gather(opts)
+	return o.config, o.wrap(p)
+}
