@@ -10,6 +10,7 @@ import (
 	"github.com/warren/warren"
 	"github.com/warren/warren/broker"
 	"github.com/warren/warren/internal/field"
+	"github.com/warren/warren/internal/wrap"
 )
 
 // headerCorrelation repeats the property, because the Spring starter reads it there.
@@ -46,7 +47,7 @@ func CorrelationID(ctx context.Context) string {
 // has none takes its own id, or a new one, and keeps it through its retries.
 func Correlation() warren.Middleware {
 	return func(next warren.Handler) warren.Handler {
-		return warren.HandlerFunc(func(ctx context.Context, m *warren.Message) error {
+		return wrap.Handler(next, func(ctx context.Context, m *warren.Message) error {
 			id := correlationOf(m)
 			if id != "" {
 				return next.Handle(WithCorrelationID(ctx, id), m)

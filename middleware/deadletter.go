@@ -10,6 +10,7 @@ import (
 	"github.com/warren/warren"
 	"github.com/warren/warren/broker"
 	"github.com/warren/warren/internal/text"
+	"github.com/warren/warren/internal/wrap"
 )
 
 // All of a message's headers must fit one frame of 128 KiB.
@@ -41,7 +42,7 @@ func RejectFailures() warren.Middleware {
 // a cancelled context will not be: the router gives that message back.
 func onFinal(f func(context.Context, *warren.Message, error) error) warren.Middleware {
 	return func(next warren.Handler) warren.Handler {
-		return warren.HandlerFunc(func(ctx context.Context, m *warren.Message) error {
+		return wrap.Handler(next, func(ctx context.Context, m *warren.Message) error {
 			err := next.Handle(ctx, m)
 			if err == nil || cutShort(ctx) || warren.OutcomeOf(err).Action != warren.ActionDeadLetter {
 				return err

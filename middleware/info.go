@@ -8,6 +8,7 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/broker"
+	"github.com/warren/warren/internal/wrap"
 )
 
 // The header and time layout are the Spring starter's.
@@ -49,7 +50,7 @@ func SendInfo(values map[string]string) broker.PublishMiddleware {
 // Info puts the sender's info headers in the context, for [InfoFrom] and [LogHandler].
 func Info() warren.Middleware {
 	return func(next warren.Handler) warren.Handler {
-		return warren.HandlerFunc(func(ctx context.Context, m *warren.Message) error {
+		return wrap.Handler(next, func(ctx context.Context, m *warren.Message) error {
 			if info, ok := m.Headers[headerInfo].(map[string]any); ok {
 				ctx = context.WithValue(ctx, infoKey{}, info)
 			}

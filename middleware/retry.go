@@ -12,6 +12,7 @@ import (
 	"github.com/warren/warren"
 	"github.com/warren/warren/broker"
 	"github.com/warren/warren/internal/field"
+	"github.com/warren/warren/internal/wrap"
 	"github.com/warren/warren/topology"
 )
 
@@ -82,7 +83,9 @@ type retrier struct {
 	next warren.Handler
 }
 
-func (r *retrier) CheckRoute(warren.RouteInfo) error { return r.check() }
+func (r *retrier) CheckRoute(route warren.RouteInfo) error {
+	return errors.Join(r.check(), wrap.Check(r.next, route))
+}
 
 func (r *retrier) Handle(ctx context.Context, m *warren.Message) error {
 	attempt := max(m.Attempt, 1)

@@ -20,6 +20,7 @@ import (
 	"github.com/warren/warren"
 	"github.com/warren/warren/broker"
 	"github.com/warren/warren/internal/text"
+	"github.com/warren/warren/internal/wrap"
 	"github.com/warren/warren/topology"
 )
 
@@ -57,6 +58,8 @@ type tracing struct {
 	duration, age metric.Float64Histogram
 	labels        sync.Map // queue name to the attributes of a success
 }
+
+func (t *tracing) CheckRoute(route warren.RouteInfo) error { return wrap.Check(t.next, route) }
 
 func (t *tracing) Handle(ctx context.Context, m *warren.Message) error {
 	if !t.metering() {

@@ -14,6 +14,7 @@ import (
 	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/internal/wrap"
 )
 
 // Deduplicate returns middleware that runs the handler in a transaction, which
@@ -49,11 +50,11 @@ type deduplicator struct {
 // handlingKey marks a context whose message is on record in a database.
 type handlingKey txKey
 
-func (*deduplicator) CheckRoute(route warren.RouteInfo) error {
+func (d *deduplicator) CheckRoute(route warren.RouteInfo) error {
 	if route.BatchSize > 0 {
 		return errors.New("outbox: Deduplicate gives each message a transaction, which a batch cannot share; use it on routes that take one at a time")
 	}
-	return nil
+	return wrap.Check(d.next, route)
 }
 
 func (d *deduplicator) Handle(ctx context.Context, m *warren.Message) error {

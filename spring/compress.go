@@ -5,6 +5,7 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/internal/body"
+	"github.com/warren/warren/internal/wrap"
 )
 
 // DefaultMaxDecompressed is the limit that [Config.NewRouter] gives [Decompress].
@@ -18,7 +19,7 @@ const headerAutoDecompress = "springAutoDecompress"
 // letters stay compressed.
 func Decompress(limit int) warren.Middleware {
 	return func(next warren.Handler) warren.Handler {
-		return warren.HandlerFunc(func(ctx context.Context, m *warren.Message) error {
+		return wrap.Handler(next, func(ctx context.Context, m *warren.Message) error {
 			if err := decompress(m, limit); err != nil {
 				return warren.Permanent(err)
 			}
