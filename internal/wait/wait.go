@@ -26,3 +26,16 @@ func Backoff(first, most time.Duration) backoff.BackOff {
 		backoff.WithInitialInterval(first), backoff.WithMaxInterval(most),
 		backoff.WithMultiplier(2), backoff.WithMaxElapsedTime(0))
 }
+
+// Outlast returns a context that ends d after ctx does.
+func Outlast(ctx context.Context, d time.Duration) (context.Context, context.CancelFunc) {
+	later, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	timer := time.AfterFunc(d, cancel)
+	timer.Stop()
+	stop := context.AfterFunc(ctx, func() { timer.Reset(d) })
+	return later, func() {
+		stop()
+		timer.Stop()
+		cancel()
+	}
+}
