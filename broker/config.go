@@ -17,9 +17,9 @@ type Config struct {
 	// tried in turn. The default is localhost.
 	Addresses []string `env:"ADDRESSES"`
 
-	Username string `env:"USERNAME"` // default: guest
-	Password Secret `env:"PASSWORD"` // default: guest
-	VHost    string `env:"VHOST"`    // default: /
+	Username string `env:"USERNAME"`               // default: guest
+	Password Secret `env:"PASSWORD" secret:"true"` // default: guest
+	VHost    string `env:"VHOST"`                  // default: /
 
 	// Credentials, if set, is asked before every dial, so rotated ones are used.
 	Credentials func(ctx context.Context) (username, password string, err error) `json:"-"`
@@ -73,10 +73,10 @@ func (Secret) MarshalText() ([]byte, error) { return []byte("[hidden]"), nil }
 // FromEnv reads a Config from variables such as WARREN_BROKER_ADDRESSES and
 // WARREN_BROKER_TLS_CA_FILE. A misspelled one is an error.
 func FromEnv(ctx context.Context) (Config, error) {
-	var env settings.Env
+	env := settings.NewEnv(settings.Broker)
 	var c Config
-	env.Read(ctx, "WARREN_BROKER_", &c)
-	return c, env.Err("WARREN_BROKER_")
+	env.Read("WARREN_BROKER_", &c)
+	return c, env.Err(ctx)
 }
 
 func (c *Config) log() *slog.Logger {

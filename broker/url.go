@@ -3,6 +3,7 @@ package broker
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"net"
 	"net/url"
 	"regexp"
@@ -12,6 +13,8 @@ import (
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/warren/warren/internal/settings"
 )
 
 // errURL never quotes the URL or a parser's complaint: either may hold a password.
@@ -20,7 +23,7 @@ var errURL = errors.New("the broker URL is not of the form amqp[s]://user:passwo
 
 var (
 	nextURL  = regexp.MustCompile(`(?i),\s*(amqps?://)`)
-	urlParts = regexp.MustCompile(`(?i)^(amqps?://(?:[^/?#]*@)?)([^/?#@]*)([^@]*)$`)
+	urlParts = regexp.MustCompile(`(?i)^(amqps?://(?:[^/?#]*@)?)([^/?#@]*)([^@#]*)$`)
 )
 
 // parseURL reads one URL, which may list several hosts, or several URLs joined
@@ -30,13 +33,19 @@ func parseURL(text string) (Config, error) {
 	if text = strings.TrimSpace(text); text == "" {
 		return c, nil
 	}
+	if err := settings.CheckVariable(text); err != nil {
+		return c, fmt.Errorf("the broker URL %w", settings.WithoutValue(err))
+	}
 	for one := range strings.SplitSeq(nextURL.ReplaceAllString(text, "\n$1"), "\n") {
 		parts := urlParts.FindStringSubmatch(one)
 		if parts == nil {
 			return Config{}, errURL
 		}
 		for host := range strings.SplitSeq(parts[2], ",") {
-			single := parts[1] + strings.TrimSpace(host) + parts[3]
+			if host = strings.TrimSpace(host); host == "" && parts[2] != "" {
+				continue // a stray comma, which must not stand for localhost
+			}
+			single := parts[1] + host + parts[3]
 			uri, err := amqp.ParseURI(single)
 			if err != nil {
 				return Config{}, errURL
@@ -47,9 +56,14 @@ func parseURL(text string) (Config, error) {
 			}
 			if c.Addresses == nil {
 				c = configOf(uri, u.Query())
+			} else if c.TLS.on() != (uri.Scheme == "amqps") {
+				return Config{}, errors.New("the broker URLs mix amqp:// and amqps://; all nodes are reached in the same way")
 			}
 			c.Addresses = append(c.Addresses, cmp.Or(u.Host, uri.Host))
 		}
+	}
+	if c.Addresses == nil {
+		return c, errURL
 	}
 	return c, nil
 }
@@ -70,17 +84,19 @@ func configOf(uri amqp.URI, query url.Values) Config {
 	return c
 }
 
-// withPort adds the default port to an address that has none.
+// withPort adds the default port to an address that has none. Its errors do not
+// quote the address, which may be a misplaced password.
 func withPort(address string, encrypted bool) (string, error) {
 	if strings.ContainsAny(address, "@/") {
 		return "", errors.New("Config.Addresses takes host or host:port, not a URL")
 	}
-	if _, _, err := net.SplitHostPort(address); err == nil {
-		return address, nil
+	host, port, err := settings.HostPort(address)
+	if err != nil {
+		return "", fmt.Errorf("an address of the broker %w", settings.WithoutValue(err))
 	}
-	port := "5672"
+	usual := 5672
 	if encrypted {
-		port = "5671"
+		usual = 5671
 	}
-	return net.JoinHostPort(strings.Trim(address, "[]"), port), nil
+	return net.JoinHostPort(host, strconv.Itoa(cmp.Or(port, usual))), nil
 }

@@ -27,7 +27,7 @@ type Config struct {
 	Exceptions []ExceptionHandler
 
 	// Info is sent with every message; see [SendInfo].
-	Info map[string]string `env:"INFO_HEADERS, separator=="`
+	Info map[string]string `env:"INFO_HEADERS"`
 
 	// Telemetry says where traces and metrics go.
 	Telemetry Telemetry
@@ -46,10 +46,10 @@ func (p RetryPolicy) standard() Config { return Config{Retry: p} }
 // FromEnv reads a Config from variables such as WARREN_RETRY_MAX_ATTEMPTS and
 // WARREN_INFO_HEADERS=team=billing,region=eu.
 func FromEnv(ctx context.Context) (Config, error) {
-	var env settings.Env
+	env := settings.NewEnv(settings.Middleware)
 	var c Config
-	env.Read(ctx, "WARREN_", &c)
-	if err := env.Err("WARREN_RETRY_", "WARREN_INFO_", "WARREN_REJECT_"); err != nil {
+	env.Read("WARREN_", &c)
+	if err := env.Err(ctx); err != nil {
 		return Config{}, err
 	}
 	return c, c.Retry.check()

@@ -10,25 +10,32 @@ import (
 	"time"
 
 	"github.com/warren/warren/broker"
+	"github.com/warren/warren/internal/settings"
 )
 
 // Boot's addresses are not URLs: nothing in them is percent-decoded.
 var addressParts = regexp.MustCompile(`^(?:(amqps?)://)?(?:([^:@]*)(?::(.*))?@)?((?:\[[0-9a-fA-F:.]+\]|[\w.-]+)(?::\d{1,5})?)(/.*)?$`)
 
 func readConnection(rabbit key) broker.Config {
-	c := broker.Config{
-		Username: rabbit.at("username").text(),
-		Password: broker.Secret(rabbit.at("password").text()),
-		VHost:    rabbit.at("virtual-host").text(),
+	username, password, ssl := rabbit.at("username"), rabbit.at("password"), rabbit.at("ssl")
+	c := broker.Config{Username: singleValue(username), Password: broker.Secret(password.text()), VHost: singleValue(rabbit.at("virtual-host"))}
+	bundle := strings.TrimSpace(ssl.at("bundle").text())
+	if c.TLS.Enabled = ssl.at("enabled").flag(); bundle != "" {
+		c.TLS.Enabled = new(true) // in Boot a bundle beats enabled: false
 	}
-	c.TLS.Enabled = rabbit.at("ssl", "enabled").flag()
 	if readAddresses(rabbit.at("addresses"), &c); len(c.Addresses) > 0 {
 		rabbit.at("host").skip()
 		rabbit.at("port").skip()
 	} else {
 		readHost(rabbit, &c)
 	}
-	c.TLS.Config = readTLS(rabbit.at("ssl"), or(c.TLS.Enabled, false))
+	warnOfEmptyLogin(username, c.Username)
+	warnOfEmptyLogin(password, string(c.Password))
+	if or(c.TLS.Enabled, false) {
+		c.TLS.Config = readTLS(ssl, bundle)
+	} else if ssl.skip(); bundle != "" {
+		ssl.at("bundle").warn("is ignored: the first address starts with amqp://, so the connection is not encrypted")
+	}
 
 	heartbeat := rabbit.at("requested-heartbeat")
 	if d := heartbeat.duration(time.Second); d != nil && *d < time.Second {
@@ -45,13 +52,48 @@ func readConnection(rabbit key) broker.Config {
 	return c
 }
 
-func readHost(rabbit key, c *broker.Config) {
-	host := strings.TrimSpace(rabbit.at("host").text())
-	if strings.ContainsAny(host, "@/,") {
-		rabbit.at("host").fail("takes one host name; a URL or a list goes in addresses")
+// nextKey matches a key that YAML has folded into the value on the line above it.
+var nextKey = regexp.MustCompile(`\s[\w.-]+[:=]`)
+
+const runsOn = "runs on into another key; check the indentation, and put a space after each colon"
+
+// singleValue returns a text that errors from the broker will quote, and so must
+// not have swallowed the password's line.
+func singleValue(k key) string {
+	text := k.text()
+	if nextKey.MatchString(text) {
+		k.fail(runsOn)
 	}
-	if port := rabbit.at("port").number(1, math.MaxUint16); port != nil {
-		host = net.JoinHostPort(strings.Trim(cmp.Or(host, "localhost"), "[]"), strconv.Itoa(*port))
+	return text
+}
+
+func warnOfEmptyLogin(k key, used string) {
+	if k.strongest() != nil && used == "" {
+		k.warn("is empty, which Spring would send as it is; Warren sends guest")
+	}
+}
+
+func readHost(rabbit key, c *broker.Config) {
+	k := rabbit.at("host")
+	host, port := strings.TrimSpace(singleValue(k)), or(rabbit.at("port").number(1, math.MaxUint16), 0)
+	name, ownPort, err := settings.HostPort(host)
+	switch {
+	case strings.ContainsAny(host, "@/,"):
+		k.fail("takes one host name; a URL or a list goes in addresses")
+	case k.settings.unresolved[k.String()] != "":
+		// It has a warning. The topology is still of use, and so is the rest with other Addresses.
+	case err != nil:
+		k.check(err)
+	case ownPort != 0 && port != 0 && ownPort != port:
+		k.fail("has a port that differs from spring.rabbitmq.port; keep one of them")
+	case ownPort != 0:
+		k.warn("has a port, which Warren uses and Spring does not accept here; it belongs in port")
+		fallthrough
+	default:
+		host, port = name, cmp.Or(port, ownPort)
+	}
+	if port != 0 {
+		host = net.JoinHostPort(cmp.Or(host, "localhost"), strconv.Itoa(port))
 	}
 	if host != "" {
 		c.Addresses = []string{host}
@@ -60,13 +102,18 @@ func readHost(rabbit key, c *broker.Config) {
 
 // readAddresses lets the first entry's scheme, login and vhost beat the separate keys.
 func readAddresses(addresses key, c *broker.Config) {
-	for i, address := range addresses.list() {
+	list := addresses.list()
+	addresses.check(settings.CheckVariable(strings.Join(list, ","))) // a placeholder here may keep its quotes, for a password's sake
+	for i, address := range list {
 		parts := addressParts.FindStringSubmatch(address)
 		if parts == nil { // not quoted, as it may hold a password
 			addresses.fail("entry %d is not of the form [amqp[s]://][user:password@]host[:port][/vhost]", i+1)
 			continue
 		}
 		scheme, username, password, vhost := parts[1], parts[2], parts[3], parts[5]
+		if nextKey.MatchString(username+":") || nextKey.MatchString(vhost) {
+			addresses.fail(runsOn)
+		}
 		if c.Addresses = append(c.Addresses, parts[4]); i > 0 {
 			continue
 		}

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/text/encoding/charmap"
 
 	"github.com/warren/warren/internal/configfile"
+	"github.com/warren/warren/internal/settings"
 )
 
 // node is one element of a dotted key. Boot lets it have both a value and children.
@@ -40,7 +41,7 @@ func identity(name string) string {
 	if strings.ContainsFunc(name, isPunctuation) { // it was in brackets
 		return name
 	}
-	return configfile.Relaxed(name)
+	return settings.Relaxed(name)
 }
 
 func isPunctuation(r rune) bool {
@@ -89,23 +90,24 @@ func elements(key string) []string {
 	return path
 }
 
-const maxElements = 500_000
-
 // parser builds the documents of one file.
 type parser struct {
-	elements int
-	err      error
+	nodes int
+	err   error
 }
 
 // descend returns the node for key beneath n, which is depth deep, and its depth.
 func (p *parser) descend(n *node, depth int, key string, at configfile.Place) (*node, int) {
 	path := elements(key)
-	p.elements, depth = p.elements+len(path), depth+len(path)
-	if p.err == nil && (depth > configfile.MaxDepth || p.elements > maxElements) {
-		p.err = &configfile.Error{Place: at, Problem: fmt.Sprintf("keys are over the limit of %d parts each or %d in all", configfile.MaxDepth, maxElements)}
-	}
+	depth += len(path)
 	for _, name := range path {
+		if n.children[identity(name)] == nil {
+			p.nodes++
+		}
 		n = n.child(name, at)
+	}
+	if p.err == nil && (depth > configfile.MaxDepth || p.nodes > configfile.MaxEntries) {
+		p.err = &configfile.Error{Place: at, Problem: fmt.Sprintf("keys are over the limit of %d parts each or %d in all", configfile.MaxDepth, configfile.MaxEntries)}
 	}
 	return n, depth
 }
@@ -123,7 +125,7 @@ func readDocuments(path string) ([]*node, error) {
 }
 
 func parseYAML(name string, data []byte) ([]*node, error) {
-	trees, err := configfile.ParseYAML(name, data)
+	trees, err := configfile.ParseMavenYAML(name, data)
 	var p parser
 	documents := make([]*node, len(trees))
 	for i, tree := range trees {
@@ -175,7 +177,10 @@ func parseProperties(name string, data []byte) ([]*node, error) {
 	var p parser
 	documents := []*node{{}}
 	loader := properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}
-	lines := strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), "\n")
+	lines := strings.SplitN(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), "\n", configfile.MaxEntries+2)
+	if len(lines) > configfile.MaxEntries+1 { // the last line may end in a line break
+		return nil, fmt.Errorf("%s: the file is over the limit of %d lines", name, configfile.MaxEntries)
+	}
 	for i := 0; i < len(lines) && p.err == nil; i++ {
 		at, line := configfile.Place{Source: name, Line: i + 1}, strings.TrimLeft(lines[i], " \t\f")
 		if separator := strings.TrimRight(lines[i], " \t\f"); separator == "#---" || separator == "!---" {

@@ -13,27 +13,40 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/warren/warren/internal/configfile"
+	"github.com/warren/warren/internal/settings"
 )
 
 // envRank places the environment above every file.
 const envRank = math.MaxInt32 / 2
 
-// environment is, as in Spring, all the sources, layered, and what was found on reading them.
+// environment holds every source of properties, layered as in Spring, and the
+// mistakes and warnings that came of reading them.
 type environment struct {
-	path, dir    string
-	root         node
-	env          map[string]string // by upper-case name
-	placeholders configfile.Expander
+	path, dir string
+	root      node
+	env       map[string]string // by upper-case name
 
-	envRead  map[string]bool
-	errs     configfile.Errors
-	warnings []Warning
-	warned   map[Warning]bool
+	// A variable that is in quotes is a mistake, except in a password.
+	placeholders, passwordPlaceholders configfile.Expander
+
+	envRead    map[string]bool
+	unresolved map[string]string // by key, its first placeholder that has no value
+	failed     map[string]bool   // by key
+	errs       configfile.Errors
+	warnings   []Warning
+	warned     map[Warning]bool
 }
 
 func newEnvironment(path string, files, overrides []*node) *environment {
-	s := &environment{path: path, env: map[string]string{}, envRead: map[string]bool{}, warned: map[Warning]bool{}}
-	s.placeholders = configfile.Expander{Lookup: s.lookup, Spring: true}
+	s := &environment{
+		path: path, env: map[string]string{}, envRead: map[string]bool{},
+		unresolved: map[string]string{}, failed: map[string]bool{}, warned: map[Warning]bool{},
+	}
+	s.placeholders = configfile.Expander{Spring: true, Lookup: s.lookup}
+	s.passwordPlaceholders = configfile.Expander{Spring: true, Lookup: func(name string) (string, bool, error) {
+		text, found, _ := s.lookup(name)
+		return text, found, nil
+	}}
 	for i, document := range files {
 		s.root.merge(document, i)
 	}
@@ -104,16 +117,20 @@ func (k key) entries() []key {
 	return entries
 }
 
-// lookup gives a placeholder its value.
-func (s *environment) lookup(name string) (string, bool) {
+// lookup gives a placeholder its value. The error is for a variable that is in quotes.
+func (s *environment) lookup(name string) (text string, found bool, err error) {
 	k := s.key()
 	for _, name := range elements(name) {
 		k = k.entry(name)
 	}
 	if v := k.strongest(); v != nil && len(k.path) > 0 {
-		return v.text, true
+		if v.rank == envRank {
+			err = settings.CheckVariable(v.text)
+		}
+		return v.text, true, err
 	}
-	return random(name)
+	text, found = random(name)
+	return text, found, nil
 }
 
 var randomNumber = regexp.MustCompile(`^random\.(int|long)(?:[(\[](?:(\d{1,18}), ?)?(\d{1,18})[)\]])?$`)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/warren/warren/internal/configfile"
+	"github.com/warren/warren/internal/settings"
 )
 
 // key is one setting, which may be unset. Its readers record mistakes in the
@@ -66,11 +67,24 @@ func (k key) place() configfile.Place {
 	return at
 }
 
+// fail records the first mistake of k; any later one follows from it. If a
+// placeholder in k has no value, that is the mistake.
 func (k key) fail(format string, args ...any) {
-	k.settings.errs.Addf(k.place(), k.String(), format, args...)
+	s, name := k.settings, k.String()
+	if s.failed[name] {
+		return
+	}
+	s.failed[name] = true
+	if placeholder := s.unresolved[name]; placeholder != "" {
+		format, args = "%s has no value; set it, or give it a default after a colon", []any{placeholder}
+	}
+	s.errs.Addf(k.place(), name, format, args...)
 }
 
 func (k key) check(err error) {
+	if k.isPrivate() {
+		err = settings.WithoutValue(err)
+	}
 	if err != nil {
 		k.fail("%v", err)
 	}
@@ -109,33 +123,8 @@ func (k key) take() *value {
 	return k.strongest()
 }
 
-func (k key) text() string { return k.expand(k.take()) }
-
-func (k key) expand(v *value) string {
-	if v == nil {
-		return ""
-	}
-	text, unresolved, err := k.settings.placeholders.Expand(v.text)
-	secret := strings.HasSuffix(k.name(), "password") || k.name() == "addresses"
-	switch {
-	case secret && err != nil:
-		k.fail("its placeholders form a cycle or are over a limit")
-	case secret && len(unresolved) > 0:
-		k.warn("a placeholder has no value, and stays as text")
-	case len(unresolved) > 0:
-		k.warn("${%.64s} has no value, and stays as text", unresolved[0])
-	default:
-		k.check(err)
-	}
-	if v.garbled {
-		k.warn(`looks like UTF-8, but is read as ISO-8859-1, as Boot reads it; write its characters as \uXXXX`)
-	}
-	k.check(configfile.CheckText(text))
-	return text
-}
-
 // word returns the value of an enumeration, whatever its spelling.
-func (k key) word() string { return configfile.Relaxed(strings.TrimSpace(k.text())) }
+func (k key) word() string { return settings.Relaxed(strings.TrimSpace(k.text())) }
 
 func parsed[T any](k key, parse func(string) (T, error)) *T {
 	text := strings.TrimSpace(k.text())
@@ -156,13 +145,13 @@ func or[T any](v *T, unset T) T {
 	return *v
 }
 
-func (k key) flag() *bool { return parsed(k, configfile.Bool) }
+func (k key) flag() *bool { return parsed(k, settings.Bool) }
 
 func (k key) number(least, most int) *int {
 	return parsed(k, func(text string) (int, error) {
-		n, err := configfile.Int(text)
+		n, err := settings.Int(text)
 		if err == nil && (n < least || n > most) {
-			err = fmt.Errorf("%d is not between %d and %d", n, least, most)
+			err = &settings.ValueError{Text: text, Problem: fmt.Sprintf("is not between %d and %d", least, most)}
 		}
 		return n, err
 	})
@@ -172,9 +161,9 @@ func (k key) count() int { return or(k.number(1, math.MaxUint16), 0) }
 
 func (k key) duration(bare time.Duration) *time.Duration {
 	return parsed(k, func(text string) (time.Duration, error) {
-		d, err := configfile.Duration(text, bare)
+		d, err := settings.Duration(text, bare)
 		if err == nil && d < 0 {
-			err = fmt.Errorf("%v is negative", d)
+			err = &settings.ValueError{Text: text, Problem: "is negative"}
 		}
 		return d, err
 	})

@@ -1,13 +1,12 @@
 package spring
 
 import (
-	"fmt"
 	"maps"
 	"math"
 	"slices"
-	"strconv"
 	"time"
 
+	"github.com/warren/warren/internal/settings"
 	"github.com/warren/warren/middleware"
 	"github.com/warren/warren/topology"
 )
@@ -66,26 +65,20 @@ func readRetry(retry key) middleware.RetryPolicy {
 		MaxAttempts: 3,
 		Initial:     interval("initial-interval", time.Second),
 		Max:         interval("max-interval", 10*time.Second),
-		Multiplier:  max(or(parsed(retry.at("multiplier"), finite), 1), 1),
+		Multiplier:  max(or(parsed(retry.at("multiplier"), settings.Float), 1), 1),
 	}
 	if attempts := retry.at("max-attempts").number(1, math.MaxInt32); attempts != nil {
 		p.MaxAttempts = *attempts
 		retry.at("max-retries").ignore("max-attempts is set too")
 	} else if retries := retry.at("max-retries").number(0, math.MaxInt32-1); retries != nil {
 		p.MaxAttempts = *retries + 1
+	} else {
+		retry.warn("sets no count, so Warren makes 3 attempts, as Boot 2 and 3 do; Boot 4 makes 4. Set max-attempts, or for Boot 4 max-retries")
 	}
 	if stateless := retry.at("stateless"); !or(stateless.flag(), true) {
 		stateless.ignore("a message is retried without being given back to the broker")
 	}
 	return p
-}
-
-func finite(text string) (float64, error) {
-	f, err := strconv.ParseFloat(text, 64)
-	if err != nil || math.IsNaN(f) || math.IsInf(f, 0) {
-		return 0, fmt.Errorf("%.64q is not a number", text)
-	}
-	return f, nil
 }
 
 // warnOfKept names the queues whose failures Spring would drop.

@@ -213,11 +213,11 @@ func TestWhatIsNotHonouredIsNamed(t *testing.T) {
 func TestMistakesNameTheirPlace(t *testing.T) {
 	const queue, exchange = "queues.q.name: q", "exchanges.e.name: e"
 	for _, c := range []struct{ text, want string }{
-		{"a: 1\nspring.rabbitmq.port: high", `:2: spring.rabbitmq.port: "high" is not a whole number`},
-		{"spring.rabbitmq.publisher-returns: maybe", `:1: spring.rabbitmq.publisher-returns: "maybe" is not true or false`},
+		{"a: 1\nspring.rabbitmq.port: high", `:2: spring.rabbitmq.port: is not a whole number`},
+		{"spring.rabbitmq.publisher-returns: maybe", `:1: spring.rabbitmq.publisher-returns: is not true or false`},
 		{"spring.rabbitmq.listener.type: stream", "only simple and direct"},
-		{"spring.rabbitmq.listener.simple.concurrency: 0", "0 is not between 1 and"},
-		{"spring.rabbitmq.ssl.bundle: mq", ":1: spring.rabbitmq.ssl.bundle: SSL bundles are not read"},
+		{"spring.rabbitmq.listener.simple.concurrency: 0", "concurrency: is not between 1 and"},
+		{"spring.rabbitmq.ssl.bundle: mq", ":1: spring.rabbitmq.ssl.bundle: names no bundle"},
 		{"spring.rabbitmq.host: ${a}\na: ${b}\nb: ${a}", ":1: spring.rabbitmq.host: placeholders form a cycle: a -> b -> a"},
 		{"spring.profiles.active: ../up", "is not the name of a profile"},
 		{"spring.config.activate.on-profile: a & b | c", "is not a profile expression"},

@@ -1,21 +1,16 @@
 package spring
 
 import (
-	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"os/user"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/warren/warren/internal/configfile"
 )
-
-// extensions are those of Boot's files, weakest first.
-var extensions = []string{".yaml", ".yml", ".properties"}
 
 // Detect reports whether path is for [Load], and not a file of Warren's own for
 // package topology/file: a directory, a .properties file, or YAML with a key
@@ -33,13 +28,22 @@ func Detect(path string) (bool, error) {
 
 // loadEnvironment layers every source as Boot does.
 func loadEnvironment(path string, properties [][2]string) (*environment, error) {
-	stem, documents, err := baseDocuments(path)
+	l, err := findLayout(path)
+	if err != nil {
+		return nil, err
+	} else if l.profile == "" && len(l.files(l.name)) == 0 {
+		return nil, fmt.Errorf("%s has no application.yml, .yaml or .properties: %w", path, fs.ErrNotExist)
+	}
+	documents, err := l.documents(l.name)
 	if err != nil {
 		return nil, err
 	}
 	overrides, err := overrideDocuments(properties)
 	if err != nil {
 		return nil, err
+	}
+	if l.profile != "" {
+		overrides = append(overrides, activation(l, overrides))
 	}
 	// The documents that no profile gates say which profiles are active.
 	ungated := slices.DeleteFunc(slices.Clone(documents), func(d *node) bool { return gateOf(d).exists() })
@@ -49,7 +53,7 @@ func loadEnvironment(path string, properties [][2]string) (*environment, error) 
 		return nil, err
 	}
 	for _, profile := range profiles {
-		more, _, err := documentsOf(stem+"-"+profile, "")
+		more, err := l.documents(l.name + "-" + profile)
 		if err != nil {
 			return nil, err
 		}
@@ -60,50 +64,16 @@ func loadEnvironment(path string, properties [][2]string) (*environment, error) 
 		return nil, err
 	}
 	s := newEnvironment(path, documents, overrides)
-	s.dir, s.warnings = filepath.Dir(stem), early.warnings
-	if imports := s.key("spring", "config", "import"); imports.exists() {
-		imports.warn("imports are not followed, so any RabbitMQ setting in them is missed")
-	}
+	s.dir, s.warnings = l.dirs[0], early.warnings
+	warnOfSkippedSources(s, l, profiles)
 	return s, nil
 }
 
-// baseDocuments reads the files that belong to no profile. The stem is their
-// path without an extension.
-func baseDocuments(path string) (stem string, documents []*node, err error) {
-	info, err := os.Stat(path)
-	if err != nil {
-		return "", nil, err
-	}
-	stem, given := strings.TrimSuffix(path, filepath.Ext(path)), path
-	if info.IsDir() {
-		stem, given = filepath.Join(path, "application"), ""
-	}
-	documents, files, err := documentsOf(stem, given)
-	if err == nil && files == 0 {
-		err = fmt.Errorf("%s has no application.yml, .yaml or .properties: %w", path, fs.ErrNotExist)
-	}
-	return stem, documents, err
-}
-
-// documentsOf reads the files with this stem. The given one may have any extension.
-func documentsOf(stem, given string) (documents []*node, files int, err error) {
-	var paths []string
-	for _, extension := range extensions {
-		paths = append(paths, stem+extension)
-	}
-	if given != "" && !slices.Contains(paths, given) {
-		paths = []string{given}
-	}
-	for _, path := range paths {
-		more, err := readDocuments(path)
-		if errors.Is(err, fs.ErrNotExist) {
-			continue
-		} else if err != nil {
-			return nil, 0, err
-		}
-		documents, files = append(documents, more...), files+1
-	}
-	return documents, files, nil
+// activation returns a document that activates the profile in the file's name.
+// That replaces the profiles that files activate, and follows those from elsewhere.
+func activation(l layout, overrides []*node) *node {
+	active := newEnvironment(l.path, nil, overrides).key("spring", "profiles", "active")
+	return documentOf(l.path, [][2]string{{active.String(), strings.Join(append(active.list(), l.profile), ",")}})
 }
 
 // overrideDocuments returns the sources that beat the environment, weakest first.

@@ -96,8 +96,9 @@ func Logger(l *slog.Logger) Option { return func(o *options) { o.log = l } }
 
 // Load reads a Spring Boot configuration. The path names a YAML or .properties
 // file, or a directory with an application.yml or application.properties. Like
-// Boot, it also reads the files of the same name and of the active profiles
-// beside it, and the environment. Each file may be up to 4 MiB.
+// Boot, it also reads the files of the same name and of the active profiles,
+// beside it and in config/, and the environment. Naming application-prod.yml
+// activates the profile prod. Each file may be up to 4 MiB.
 //
 // It reads rabbitmq.auto-config and spring.rabbitmq, and ignores the rest. The
 // error lists the mistakes, each with its line and key.

@@ -114,8 +114,8 @@ func TestTLS(t *testing.T) {
 
 	for ssl, want := range map[string]string{
 		"key-store: keys.p12, key-store-password: wrong": "check key-store-password",
-		"trust-store: both.jks":                          "check trust-store-password",
-		"trust-store: missing.jks":                       "application.yml:1: spring.rabbitmq.ssl.trust-store: open ",
+		"trust-store: both.jks, trust-store-password: x": "check trust-store-password",
+		"trust-store: missing.jks":                       "application.yml:1: spring.rabbitmq.ssl.trust-store: cannot be read from ",
 		"key-store: keys.p12, key-store-type: PKCS11":    "only PKCS12 and JKS",
 	} {
 		_, err := spring.Load(write(t, append([]string{"application.yml", "spring.rabbitmq.ssl: {enabled: true, " + ssl + "}"}, trusting...)...), quiet)

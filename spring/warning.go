@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/warren/warren/internal/configfile"
+	"github.com/warren/warren/internal/settings"
 	"github.com/warren/warren/internal/text"
 )
 
@@ -53,7 +54,7 @@ func (k key) warnOfUnread(advice string) {
 	for _, child := range k.node.order {
 		advice := advice
 		if !child.read && len(k.node.asked) > 0 && !slices.ContainsFunc(k.node.asked, func(name string) bool { return identity(name) == identity(child.name) }) {
-			if nearest, edits := configfile.Nearest(child.name, k.node.asked); edits <= 2 {
+			if nearest, edits := settings.Nearest(child.name, k.node.asked); edits <= 2 {
 				advice = fmt.Sprintf("; the nearest valid key is %q", nearest)
 			}
 		}

@@ -8,8 +8,6 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/agnivade/levenshtein"
-
 	"github.com/warren/warren/internal/text"
 )
 
@@ -91,30 +89,4 @@ func (es *Errors) Err() error {
 		errs = append(errs, errors.New("and more"))
 	}
 	return errors.Join(errs...)
-}
-
-// Relaxed returns a key in the form that all its spellings share.
-func Relaxed(key string) string {
-	return strings.Map(func(r rune) rune {
-		if r == '-' || r == '_' {
-			return -1
-		}
-		return unicode.ToLower(r)
-	}, key)
-}
-
-// Nearest returns the valid key that is most like key, and how many edits away it is.
-func Nearest(key string, valid []string) (nearest string, edits int) {
-	key = Relaxed(text.Cut(key, 64))
-	for _, candidate := range slices.Sorted(slices.Values(valid)) {
-		relaxed := Relaxed(candidate)
-		d := levenshtein.ComputeDistance(key, relaxed)
-		if len(key) > 3 && (strings.Contains(relaxed, key) || strings.Contains(key, relaxed)) {
-			d = min(d, 2)
-		}
-		if nearest == "" || d < edits {
-			nearest, edits = candidate, d
-		}
-	}
-	return nearest, edits
 }

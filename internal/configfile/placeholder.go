@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/warren/warren/internal/settings"
 )
 
 // The limits on placeholders: the size of one value, and the work for all of a file's.
@@ -17,7 +19,8 @@ const (
 // Expander replaces ${name} and ${name:default} in the values of one file.
 // Names and defaults may hold placeholders, and \${ stands for a literal ${.
 type Expander struct {
-	Lookup func(name string) (value string, found bool)
+	// Lookup returns an error for a value that must not be used.
+	Lookup func(name string) (value string, found bool, err error)
 
 	// Spring expands the values that Lookup gives as well, and leaves a
 	// placeholder that has no value as it stands. Otherwise that is an error.
@@ -81,10 +84,12 @@ func (e *Expander) replace(inside string, depth int) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if _, err := Int(fallback); !e.Spring && strings.HasPrefix(fallback, "-") && err != nil {
+	if _, err := settings.Int(fallback); !e.Spring && strings.HasPrefix(fallback, "-") && err != nil {
 		return "", fmt.Errorf("a default is written ${%.64s:default}, without the shell's dash", name)
 	}
-	switch value, found := e.Lookup(name); {
+	switch value, found, err := e.Lookup(name); {
+	case err != nil:
+		return "", fmt.Errorf("the value of ${%.64s} %w", name, settings.WithoutValue(err))
 	case found && !e.Spring:
 		e.work += len(value)
 		return value, nil

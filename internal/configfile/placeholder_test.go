@@ -7,9 +7,9 @@ import (
 )
 
 func expander(spring bool, values map[string]string) *Expander {
-	return &Expander{Spring: spring, Lookup: func(name string) (string, bool) {
+	return &Expander{Spring: spring, Lookup: func(name string) (string, bool, error) {
 		value, found := values[name]
-		return value, found
+		return value, found, nil
 	}}
 }
 

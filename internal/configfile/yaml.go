@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
 	"golang.org/x/text/encoding/unicode"
@@ -19,6 +20,9 @@ const (
 	maxNodes    = 500_000
 	maxExpanded = 8 * MaxSize
 )
+
+// MaxEntries is the most keys and list items that a file may have as it is written.
+const MaxEntries = 100_000
 
 // Kind is the shape of a [Node].
 type Kind uint8
@@ -42,13 +46,25 @@ type Node struct {
 }
 
 // ParseYAML returns the documents of a file that are not empty.
-func ParseYAML(name string, data []byte) ([]*Node, error) {
+func ParseYAML(name string, data []byte) ([]*Node, error) { return parseYAML(name, data, "@") }
+
+// ParseMavenYAML is [ParseYAML] for a file that Maven fills in when it builds.
+// Until then a value may start with @, which YAML forbids.
+func ParseMavenYAML(name string, data []byte) ([]*Node, error) {
+	return parseYAML(name, data, "\ufdd0") // Unicode keeps this for a program's own use
+}
+
+// parseYAML shows the YAML library atSign in place of each @.
+func parseYAML(name string, data []byte, atSign string) ([]*Node, error) {
 	text, err := Decode(name, data, unicode.UTF8)
 	if err != nil {
 		return nil, err
+	} else if countEntries(text) > MaxEntries {
+		return nil, &Error{Place: Place{Source: name}, Problem: fmt.Sprintf("the file is over the limit of %d keys and list items", MaxEntries)}
 	}
+	text = strings.ReplaceAll(text, "@", atSign)
 	var documents []*Node
-	b := builder{name: name}
+	b := builder{name: name, atSign: atSign}
 	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
 		var raw yaml.Node
 		if err := decoder.Decode(&raw); errors.Is(err, io.EOF) {
@@ -67,18 +83,44 @@ func ParseYAML(name string, data []byte) ([]*Node, error) {
 	}
 }
 
+// countEntries counts the characters that can bring in a key, an item or a
+// document. The YAML library builds a whole document before any of it can be
+// judged, at hundreds of bytes for each of them, so they are counted first.
+func countEntries(text string) (n int) {
+	for i, r := range text {
+		switch r {
+		case ':', ',', '[', '{', '?':
+			n++
+		case '-':
+			if next, _ := utf8.DecodeRuneInString(text[i+1:]); strings.ContainsRune(" \t\r\n\u0085\u2028\u2029", next) {
+				n++
+			}
+		}
+	}
+	return n
+}
+
 var (
 	yamlProblem = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)`)
 	anchorName  = regexp.MustCompile(`unknown anchor .* referenced`) // an unquoted password, for all we know
 )
 
+// syntaxAdvice holds the usual cure for each of the library's complaints.
+var syntaxAdvice = map[string]string{
+	"cannot start any token":         "indent with spaces, not tabs, and quote a value that starts with @, % or `",
+	"alphabetic or numeric":          `quote a value that starts with * or &, as in "*.created"`,
+	"mapping values are not allowed": "check the indentation, and quote a value that has a colon and a space in it",
+}
+
 func syntaxError(name, text string, err error) error {
 	parts := yamlProblem.FindStringSubmatch(err.Error())
 	line, _ := strconv.Atoi(parts[1])
 	problem := anchorName.ReplaceAllString(parts[2], "an alias has no anchor; quote a value that starts with *")
-	if strings.Contains(problem, "cannot start any token") {
-		line = max(line, 1) // the library leaves the first line unnamed
-		problem += "; indent with spaces, not tabs, and quote a value that starts with @, % or `"
+	for symptom, advice := range syntaxAdvice {
+		if strings.Contains(problem, symptom) {
+			line = max(line, 1) // the library leaves the first line unnamed
+			problem += "; " + advice
+		}
 	}
 	if before, _, found := strings.Cut(text, "\u00a0"); found {
 		problem += fmt.Sprintf("; line %d has a no-break space, which is not a space to YAML", 1+strings.Count(before, "\n"))
@@ -87,7 +129,7 @@ func syntaxError(name, text string, err error) error {
 }
 
 type builder struct {
-	name         string
+	name, atSign string
 	nodes, bytes int
 }
 
@@ -123,7 +165,8 @@ func (b *builder) build(raw *yaml.Node, depth int) (*Node, error) {
 			n.Children = append(n.Children, child)
 		}
 	case raw.ShortTag() != "!!null":
-		n.Kind, n.Text, n.Plain = Scalar, raw.Value, raw.Style == 0 || raw.ShortTag() != "!!str"
+		n.Kind, n.Text = Scalar, strings.ReplaceAll(raw.Value, b.atSign, "@")
+		n.Plain = raw.Style == 0 || raw.ShortTag() != "!!str"
 	}
 	return n, nil
 }

@@ -26,7 +26,7 @@ func goTool(t *testing.T, args ...string) []string {
 }
 
 func TestPackagesImportOnlyThoseAboveThem(t *testing.T) {
-	order := []string{"/topology", "/topology/file", "/broker", "/broker/memory", "", "/middleware", "/deadletter", "/deadletter/console", "/outbox", "/spring", "/warrentest"}
+	order := []string{"/topology", "/topology/file", "/broker", "/broker/memory", "", "/middleware", "/deadletter", "/deadletter/console", "/outbox", "/env", "/spring", "/warrentest"}
 	for i, pkg := range order {
 		for _, dep := range goTool(t, "list", "-deps", module+pkg) {
 			if rest, ours := strings.CutPrefix(dep, module); ours && slices.Index(order, rest) > i {
@@ -41,7 +41,7 @@ func TestPackagesImportOnlyThoseAboveThem(t *testing.T) {
 
 func TestACoreServiceLinksNextToNothing(t *testing.T) {
 	allowed := []string{
-		module, "github.com/rabbitmq/amqp091-go", "github.com/cenkalti/backoff/v4", "github.com/sethvargo/go-envconfig",
+		module, "github.com/rabbitmq/amqp091-go", "github.com/cenkalti/backoff/v4", "github.com/sosodev/duration", "github.com/agnivade/levenshtein",
 		"github.com/google/uuid", "github.com/sony/gobreaker/v2", "golang.org/x/time", "golang.org/x/text",
 		// The OpenTelemetry API, and what that brings.
 		"go.opentelemetry.io/otel", "go.opentelemetry.io/otel/trace", "go.opentelemetry.io/otel/metric", "go.opentelemetry.io/otel/log",

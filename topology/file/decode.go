@@ -3,11 +3,13 @@ package file
 import (
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/warren/warren/internal/configfile"
+	"github.com/warren/warren/internal/settings"
 	"github.com/warren/warren/topology"
 )
 
@@ -46,30 +48,21 @@ func (d *decoder) decode(n *configfile.Node, path string, target any) {
 		}
 	default:
 		if text := d.text(n, path); text != "" {
-			d.check(n, path, set(target, text))
+			d.check(n, path, set(path, target, text))
 		} else if n.Kind == configfile.Null && strings.HasSuffix(path, ".routing-key") {
 			d.failAt(path, `has no value; write "" for the empty key, and put # in quotes`)
 		}
 	}
 }
 
-func set(target any, text string) (err error) {
-	switch target := target.(type) {
-	case *string:
-		*target = text
-	case **bool:
-		*target = new(bool)
-		**target, err = configfile.Bool(text)
-	case *int:
-		*target, err = configfile.Int(text)
-	case *time.Duration:
-		*target, err = configfile.Duration(text, 0)
-	case *milliseconds:
-		*(*time.Duration)(target), err = configfile.Duration(text, time.Millisecond)
-	default:
-		panic(fmt.Sprintf("no reader for %T", target))
+func set(path string, target any, text string) error {
+	if bare, ok := target.(*milliseconds); ok {
+		if _, err := settings.Int(text); err == nil {
+			text += "ms"
+		}
+		target = (*time.Duration)(bare)
 	}
-	return err
+	return settings.Set(path[strings.LastIndexByte(path, '.')+1:], target, text)
 }
 
 func (d *decoder) block(n *configfile.Node, path string, known keys) {
@@ -95,9 +88,9 @@ func (k keys) spelled(key string) (string, bool) {
 	if _, valid := k[key]; valid {
 		return key, true
 	}
-	relaxed := configfile.Relaxed(key)
+	relaxed := settings.Relaxed(key)
 	for valid := range k {
-		if configfile.Relaxed(valid) == relaxed {
+		if settings.Relaxed(valid) == relaxed {
 			return valid, true
 		}
 	}
@@ -113,7 +106,7 @@ func (k keys) advice(path, key string) string {
 	case hasArguments && strings.HasPrefix(key, "x-"):
 		return `it belongs under "arguments"`
 	}
-	nearest, _ := configfile.Nearest(key, slices.Collect(maps.Keys(k)))
+	nearest, _ := settings.Nearest(key, slices.Collect(maps.Keys(k)))
 	return fmt.Sprintf("the nearest valid key is %q", nearest)
 }
 
@@ -153,6 +146,10 @@ func (d *decoder) table(n *configfile.Node, path string) map[string]any {
 	return table
 }
 
+// leadingZero matches what YAML takes for an octal number. Here it stays text,
+// which an argument that must be a number then reads as decimal.
+var leadingZero = regexp.MustCompile(`^[-+]?0[0-9_]+$`)
+
 func (d *decoder) value(n *configfile.Node, path string) any {
 	switch {
 	case n.Kind == configfile.Null:
@@ -165,8 +162,10 @@ func (d *decoder) value(n *configfile.Node, path string) any {
 			list[i] = d.value(item, path)
 		}
 		return list
-	case n.Plain:
-		return configfile.Typed(d.text(n, path))
 	}
-	return d.text(n, path)
+	text := d.text(n, path)
+	if !n.Plain || leadingZero.MatchString(text) {
+		return text
+	}
+	return configfile.Typed(text)
 }

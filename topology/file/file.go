@@ -9,10 +9,14 @@
 package file
 
 import (
+	"cmp"
+	"maps"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/warren/warren/internal/configfile"
+	"github.com/warren/warren/internal/settings"
 	"github.com/warren/warren/topology"
 )
 
@@ -47,13 +51,11 @@ func Parse(name string, data []byte) (Config, error) {
 		return Config{}, &configfile.Error{Place: documents[1].Place, Problem: "a second document begins here; a file holds one"}
 	}
 	d := &decoder{places: map[string]configfile.Place{"": {Source: name}}}
-	d.placeholders.Lookup = func(name string) (string, bool) {
-		value := os.Getenv(name)
-		return value, value != ""
-	}
+	d.placeholders.Lookup = variable
 	var doc document
 	d.decode(documents[0], "", doc.keys())
 	doc.applySwitches(d)
+	doc.requireRoutingKeys(d)
 	if d.errs.Err() == nil {
 		d.errs.Check(doc.Topology, func(path []string) (configfile.Place, string, bool) {
 			key := strings.Join(path, ".")
@@ -67,10 +69,30 @@ func Parse(name string, data []byte) (Config, error) {
 	return doc.Config, nil
 }
 
+// variable gives a placeholder its value. An empty variable counts as unset.
+func variable(name string) (value string, found bool, err error) {
+	value = strings.TrimRight(os.Getenv(name), "\r\n")
+	return value, value != "", settings.CheckVariable(value)
+}
+
 // document is a Config, and the starter's switches that have no field in it.
 type document struct {
 	Config
 	enabled, requeue, autoRequeue *bool
+}
+
+// requireRoutingKeys refuses a binding to a topic exchange that states no key.
+func (doc *document) requireRoutingKeys(d *decoder) {
+	is := func(flag *bool) bool { return flag != nil && *flag }
+	for _, id := range slices.Sorted(maps.Keys(doc.Topology.Bindings)) {
+		b, path := doc.Topology.Bindings[id], "bindings."+id
+		e, listed := doc.Topology.Exchanges[b.Exchange]
+		e = settings.Fill(e, doc.Topology.DefaultExchange)
+		if _, stated := d.places[path+".routing-key"]; !stated && listed && !is(b.External) && !is(b.Retired) &&
+			settings.NeedsRoutingKey(cmp.Or(e.Name, b.Exchange), string(e.Type), is(e.External)) {
+			d.errs.Addf(d.places[path], path+".routing-key", `is required on a topic exchange; "#" matches every message, and "" only the empty key`)
+		}
+	}
 }
 
 func (doc *document) applySwitches(d *decoder) {

@@ -98,8 +98,8 @@ func TestFilesAsPeopleWriteThem(t *testing.T) {
 }
 
 func TestAVariableIsOnlyEverAValue(t *testing.T) {
-	t.Setenv("ODD", "a: ${B} #\n")
-	same(t, parse(t, `info-headers: {a: "${ODD}", b: '\${ODD}'}`).Info, map[string]string{"a": "a: ${B} #\n", "b": "${ODD}"})
+	t.Setenv("ODD", "a: ${B}\n#\r\n")
+	same(t, parse(t, `info-headers: {a: "${ODD}", b: '\${ODD}'}`).Info, map[string]string{"a": "a: ${B}\n#", "b": "${ODD}"})
 }
 
 func TestTheStartersSwitches(t *testing.T) {
@@ -125,7 +125,7 @@ func TestMistakesNameTheirPlace(t *testing.T) {
 		{"default-queue:\n  name: a", "t.yml:2: default-queue.name: unknown key; a name is never inherited"},
 		{"queues:\n  a:\n  a:", `t.yml:3: the key "a" is also on line 2`},
 		{"queues:\n  a:\n    max-length: 1\n    maxLength: 2", "t.yml:4: queues.a.max-length: is also set on line 3"},
-		{"queues:\n  a:\n    ttl: 500", "t.yml:3: queues.a.ttl: 500 needs a unit"},
+		{"queues:\n  a:\n    ttl: 500", "t.yml:3: queues.a.ttl: \"500\" needs a unit"},
 		{"queues:\n  a:\n    ttl: 999999999d", "t.yml:3: queues.a.ttl: \"999999999d\" is not a duration"},
 		{"queues:\n  a:\n    max-length: 1,000", `t.yml:3: queues.a.max-length: "1,000" is not a whole number`},
 		{"queues:\n  a:\n    durable: [true]", "t.yml:3: queues.a.durable: want a single value"},

@@ -16,6 +16,7 @@ spring:
         prefetch: 20
         retry:
           enabled: true
+          max-attempts: 3
           initial-interval: 5ms
 
 rabbitmq:
