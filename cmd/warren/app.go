@@ -20,8 +20,8 @@ type app struct {
 	stdout, stderr io.Writer
 	json           bool
 
-	settings broker.Config // from a Spring file; they count only without $AMQP_URL
-	conn     *broker.Conn
+	source source
+	conn   *broker.Conn
 }
 
 // dial returns the connection, which lasts until the command ends.
@@ -34,13 +34,36 @@ func (a *app) dial(ctx context.Context) (*broker.Conn, error) {
 		return nil, err
 	}
 	url := os.Getenv("AMQP_URL")
-	if url != "" {
-		a.settings = broker.Config{}
+	fromFile, err := a.connectionInFile(ctx, url != "")
+	if err != nil {
+		return nil, err
 	}
-	if a.conn, err = broker.Dial(ctx, url, a.settings, config, broker.Config{Logger: a.logger()}); err != nil && url == "" {
+	if a.conn, err = broker.Dial(ctx, url, fromFile, config, broker.Config{Logger: a.logger()}); err != nil && url == "" && a.source.spring == nil {
 		err = fmt.Errorf("%w\nSet AMQP_URL to the broker's address, as in amqp://user:password@host/vhost", err)
 	}
 	return a.conn, err
+}
+
+// connectionInFile returns the connection settings of a Spring file. They count
+// only without $AMQP_URL.
+func (a *app) connectionInFile(ctx context.Context, hasURL bool) (broker.Config, error) {
+	if s := a.source; s.path != "" || s.profiles != "" || s.file() != "" && !hasURL {
+		if err := a.readSource(ctx); err != nil {
+			return broker.Config{}, err
+		}
+	}
+	if a.source.spring == nil {
+		return broker.Config{}, nil
+	} else if hasURL {
+		a.note("Connecting to $AMQP_URL, and not as %s says.", line(a.source.file()))
+		return broker.Config{}, nil
+	}
+	for _, variable := range os.Environ() {
+		if name, value, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "WARREN_BROKER_") && value != "" {
+			a.note("$%s overrides %s.", line(name), line(a.source.file()))
+		}
+	}
+	return a.source.spring.Broker, nil
 }
 
 func (a *app) close() {

@@ -19,7 +19,6 @@ import (
 )
 
 func (a *app) consoleCommand() *cobra.Command {
-	var from source
 	var port uint16
 	cmd := &cobra.Command{
 		Use:   "console [QUEUE.dlq...]",
@@ -32,10 +31,13 @@ prints, which holds a new token each time.`,
 		ValidArgsFunction: completeQueue,
 		RunE: func(cmd *cobra.Command, names []string) (err error) {
 			ctx, plan := cmd.Context(), &topology.Plan{}
-			if len(names) == 0 || from.path != "" {
-				if plan, err = a.load(ctx, from); err != nil {
-					return err
-				}
+			if len(names) == 0 {
+				plan, err = a.load(ctx)
+			} else if a.source.path != "" {
+				plan, err = a.resolve(ctx)
+			}
+			if err != nil {
+				return err
 			}
 			for _, name := range names {
 				plan.Queues = append(plan.Queues, topology.QueueSpec{Name: name, Role: topology.RoleDeadLetter})
@@ -58,7 +60,6 @@ prints, which holds a new token each time.`,
 			return serve(ctx, listener, behindToken(token, console.New(b, plan)))
 		},
 	}
-	from.addFlags(cmd)
 	cmd.Flags().Uint16Var(&port, "port", 0, "port to listen on (default: any free one)")
 	return cmd
 }

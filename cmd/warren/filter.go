@@ -3,13 +3,13 @@ package main
 import (
 	"errors"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/warren/warren/deadletter"
+	"github.com/warren/warren/internal/settings"
 )
 
 var filterFlags = []string{"id", "cause", "group", "type", "since", "until", "count"}
@@ -43,7 +43,7 @@ func addFilterFlags(cmd *cobra.Command, f *deadletter.Filter) {
 		return err
 	})
 	add("count", "only the first `N`", func(s string) (err error) {
-		if f.Limit, err = strconv.Atoi(s); err != nil || f.Limit < 1 {
+		if f.Limit, err = settings.Int(s); err != nil || f.Limit < 1 {
 			return errors.New("want a whole number from 1")
 		}
 		return nil
@@ -66,11 +66,8 @@ func requireSelection(cmd *cobra.Command) {
 // parseTime returns the first and last instants of what text names: an age, a
 // day, a minute or a second. Without a zone it is local time.
 func parseTime(text string, now time.Time) (first, last time.Time, err error) {
-	if age, err := time.ParseDuration(text); err == nil && age > 0 {
+	if age, err := settings.Duration(text, 0); err == nil && age > 0 {
 		return now.Add(-age), now.Add(-age), nil
-	}
-	if days, err := strconv.ParseUint(strings.TrimSuffix(text, "d"), 10, 16); err == nil && strings.HasSuffix(text, "d") {
-		return now.AddDate(0, 0, -int(days)), now.AddDate(0, 0, -int(days)), nil
 	}
 	if day, err := time.ParseInLocation(time.DateOnly, text, now.Location()); err == nil {
 		return day, day.AddDate(0, 0, 1).Add(-1), nil

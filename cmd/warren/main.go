@@ -20,11 +20,11 @@ import (
 // commands returns the subcommands.
 func (a *app) commands() []*cobra.Command {
 	return []*cobra.Command{
-		a.dlqCommand(),
-		a.consoleCommand(),
-		a.statusCommand(),
-		a.topologyCommand(),
-		a.publishCommand(),
+		a.withSource(a.dlqCommand()),
+		a.withSource(a.consoleCommand()),
+		a.withSource(a.statusCommand()),
+		a.withSource(a.topologyCommand()),
+		a.withSource(a.publishCommand()),
 		a.outboxCommand(),
 	}
 }
@@ -42,8 +42,8 @@ func (a *app) run(ctx context.Context, args []string) int {
 	root := group("warren", "Look after the queues and dead letters of RabbitMQ services", a.commands()...)
 	root.Long = root.Short + `.
 
-The broker is the one in $AMQP_URL, or else localhost. WARREN_BROKER_* variables
-add TLS files and the like.
+The broker is the one in $AMQP_URL, or else in the Spring file given with -f, or
+else localhost. WARREN_BROKER_* variables add TLS files and the like.
 
 Exit codes: 0 done, 1 failed, 2 wrong usage, 3 needs attention (letters stayed,
 nothing matched, the broker differs from the topology), 4 someone else is using
@@ -53,6 +53,7 @@ the queue, 130 interrupted.`
 		root.Version = info.Main.Version
 	}
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "write the result as JSON")
+	readFlagsAsSettings(root)
 	root.SetArgs(args)
 	root.SetIn(a.stdin)
 	root.SetOut(a.stdout)

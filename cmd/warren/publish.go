@@ -34,6 +34,9 @@ from standard input.`,
 		Args:              cobra.RangeArgs(1, 2),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			if cmd.Flags().Changed("ttl") && m.TTL == 0 {
+				return usageError("--ttl cannot be 0; leave it out for no limit, or give 1ms")
+			}
 			m.RoutingKey, m.ID, m.Headers = args[0], cmp.Or(m.ID, uuid.Must(uuid.NewV7()).String()), map[string]any{}
 			for _, header := range headers {
 				name, value, ok := strings.Cut(header, "=")

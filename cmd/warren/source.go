@@ -15,28 +15,53 @@ import (
 	"github.com/warren/warren/topology/file"
 )
 
-// source is where a command finds its topology.
+// source is where a command finds its topology, and with a Spring file its broker.
 type source struct {
 	path, profiles string
+
+	read   bool
+	config topology.Config
+	spring *spring.Config // nil for any other source
 }
 
-func (s *source) addFlags(cmd *cobra.Command) {
-	cmd.PersistentFlags().StringVarP(&s.path, "file", "f", "", "Warren's or Spring's `FILE` (default: $WARREN_FILE, or else the WARREN_* variables)")
-	cmd.PersistentFlags().StringVar(&s.profiles, "profile", "", "Spring `PROFILES` to activate, separated by commas")
+// file returns the path of the file, or "" if the source is the environment.
+func (s *source) file() string { return cmp.Or(s.path, os.Getenv("WARREN_FILE")) }
+
+// withSource gives cmd and its subcommands the flags that name a file.
+func (a *app) withSource(cmd *cobra.Command) *cobra.Command {
+	cmd.PersistentFlags().StringVarP(&a.source.path, "file", "f", "", "Warren's or Spring's `FILE` (default: $WARREN_FILE, or else the WARREN_* variables)")
+	cmd.PersistentFlags().StringVar(&a.source.profiles, "profile", "", "Spring `PROFILES` to activate, separated by commas")
 	_ = cmd.MarkPersistentFlagFilename("file", "yml", "yaml", "properties") // the flag exists
+	return cmd
 }
 
 // load reads and resolves a topology that has something in it.
-func (a *app) load(ctx context.Context, s source) (*topology.Plan, error) {
-	config, err := a.readConfig(ctx, cmp.Or(s.path, os.Getenv("WARREN_FILE")), s.profiles)
-	if err != nil {
+func (a *app) load(ctx context.Context) (*topology.Plan, error) {
+	plan, err := a.resolve(ctx)
+	switch {
+	case err != nil || len(plan.Queues)+len(plan.Exchanges) > 0:
+		return plan, err
+	case a.source.spring != nil:
+		return nil, usageError("%s has no topology under rabbitmq.auto-config; its connection serves dlq, publish, status and console, given a queue's name", a.source.file())
+	}
+	return nil, usageError("the topology is empty: name a file that has one with -f, or list ids in WARREN_QUEUES")
+}
+
+// resolve reads and resolves a topology that may be empty.
+func (a *app) resolve(ctx context.Context) (*topology.Plan, error) {
+	if err := a.readSource(ctx); err != nil {
 		return nil, err
 	}
-	plan, err := config.Resolve()
-	if err == nil && len(plan.Queues)+len(plan.Exchanges) == 0 {
-		return nil, usageError("the topology is empty: name a file that has one with -f, or list ids in WARREN_QUEUES")
+	return a.source.config.Resolve()
+}
+
+// readSource fills in a.source, once.
+func (a *app) readSource(ctx context.Context) (err error) {
+	if !a.source.read {
+		a.source.config, err = a.readConfig(ctx, a.source.file(), a.source.profiles)
+		a.source.read = err == nil
 	}
-	return plan, err
+	return err
 }
 
 func (a *app) readConfig(ctx context.Context, path, profiles string) (_ topology.Config, err error) {
@@ -59,7 +84,7 @@ func (a *app) readConfig(ctx context.Context, path, profiles string) (_ topology
 		for _, warning := range c.Warnings {
 			a.note("warning: %s", line(warning.String()))
 		}
-		a.settings = c.Broker
+		a.source.spring = c
 		return c.Topology, nil
 	case profiles != "":
 		return topology.Config{}, usageError("--profile is for a Spring file")
@@ -76,7 +101,7 @@ func completeQueue(cmd *cobra.Command, args []string, _ string) ([]string, cobra
 	if len(args) > 0 {
 		return nil, cobra.ShellCompDirectiveDefault
 	}
-	plan, err := (&app{stderr: io.Discard}).load(cmd.Context(), source{})
+	plan, err := (&app{stderr: io.Discard}).load(cmd.Context())
 	if err != nil {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}

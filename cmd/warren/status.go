@@ -19,7 +19,6 @@ type queueStatus struct {
 }
 
 func (a *app) statusCommand() *cobra.Command {
-	var from source
 	cmd := &cobra.Command{
 		Use:   "status [QUEUE...]",
 		Short: "Show the depth and consumers of queues",
@@ -30,8 +29,11 @@ depth leaves out messages that a consumer or a reader of dead letters holds.`,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, names []string) error {
 			ctx := cmd.Context()
-			if len(names) == 0 || from.path != "" {
-				plan, err := a.load(ctx, from)
+			if len(names) == 0 || a.source.path != "" {
+				plan, err := a.resolve(ctx)
+				if err == nil && len(names) == 0 && a.source.spring == nil { // a Spring file's connection alone is worth showing
+					plan, err = a.load(ctx)
+				}
 				if err != nil {
 					return err
 				}
@@ -59,6 +61,10 @@ depth leaves out messages that a consumer or a reader of dead letters holds.`,
 			status := b.Status()
 			err = a.result(map[string]any{"broker": status, "queues": queues}, func(w io.Writer) {
 				fmt.Fprintf(w, "RabbitMQ %s at %s\n\n", line(status.Version), line(status.Address))
+				if len(rows) == 0 {
+					fmt.Fprintln(w, "The topology has no queues. Name some to see their depth.")
+					return
+				}
 				table(w, []string{"QUEUE", "READY", "CONSUMERS"}, rows)
 			})
 			if err == nil && failed > 0 {
@@ -67,6 +73,5 @@ depth leaves out messages that a consumer or a reader of dead letters holds.`,
 			return err
 		},
 	}
-	from.addFlags(cmd)
 	return cmd
 }

@@ -16,10 +16,9 @@ import (
 const unreadable = "AMQP cannot read bindings, policies or custom arguments, and tells only the first difference in each object."
 
 func (a *app) topologyCommand() *cobra.Command {
-	var from source
 	sub := func(name, short string, run func(context.Context, *topology.Plan) error) *cobra.Command {
 		return &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error {
-			plan, err := a.load(cmd.Context(), from)
+			plan, err := a.load(cmd.Context())
 			if err != nil {
 				return err
 			}
@@ -32,7 +31,6 @@ func (a *app) topologyCommand() *cobra.Command {
 		sub("apply", "Declare what is missing; if anything conflicts, change nothing", a.apply),
 		sub("graph", "Draw the topology as a Mermaid flowchart", a.graph),
 	)
-	from.addFlags(cmd)
 	return cmd
 }
 
