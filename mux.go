@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/warren/warren/internal/body"
+	"github.com/warren/warren/internal/field"
 	"github.com/warren/warren/internal/topic"
 )
 
@@ -15,19 +16,26 @@ import (
 var ErrNoHandler = errors.New("no handler matches")
 
 // Mux is a [Handler] that passes each message to one of several. It goes by the
-// type property, then by Spring's __TypeId__ header, then by routing key. A
-// message that matches nothing goes to the fallback or, with none, is
-// dead-lettered at once with [ErrNoHandler].
+// type property, then by Spring's __TypeId__ header, then by other headers, then
+// by routing key. A message that matches nothing goes to the fallback or, with
+// none, is dead-lettered at once with [ErrNoHandler].
 //
 // The zero value is ready to use. Add all handlers before [Router.Run], which
 // reports mistakes.
 type Mux struct {
 	types    map[string]Handler
+	headers  []headerHandlers
 	keys     []keyHandler
 	fallback Handler
 
 	all      []Handler
+	events   []Event[any] // those that the route's queue must be able to receive
 	mistakes []error
+}
+
+type headerHandlers struct {
+	name    string
+	byValue map[string]Handler
 }
 
 type keyHandler struct {
@@ -52,6 +60,20 @@ func (x *Mux) Type(name string, h Handler) {
 	x.types[name] = h
 }
 
+// Header has h handle the messages whose header name has this value. A number or
+// a boolean counts as its text. Names are tried in the order they were first added.
+func (x *Mux) Header(name, value string, h Handler) {
+	what := fmt.Sprintf("header %q with value %q", name, value)
+	x.add(what, h)
+	x.check(name != "", "%s has no name", what)
+	i := slices.IndexFunc(x.headers, func(known headerHandlers) bool { return known.name == name })
+	if i < 0 {
+		i, x.headers = len(x.headers), append(x.headers, headerHandlers{name, map[string]Handler{}})
+	}
+	x.check(x.headers[i].byValue[value] == nil, "%s has two handlers", what)
+	x.headers[i].byValue[value] = h
+}
+
 // Key has h handle the messages whose routing key matches pattern, in which, as
 // in a topic binding, * stands for one word and # for any number. Patterns are
 // tried in the order they were added.
@@ -69,7 +91,7 @@ func (x *Mux) Key(pattern string, h Handler) {
 	x.keys = append(x.keys, keyHandler{pattern, strings.TrimRight(literals[0], "."), strings.TrimLeft(literals[len(literals)-1], "."), h})
 }
 
-// Fallback has h handle the messages that match no type or key.
+// Fallback has h handle the messages that match nothing else.
 func (x *Mux) Fallback(h Handler) {
 	x.add("the fallback", h)
 	x.check(x.fallback == nil, "there are two fallbacks")
@@ -104,10 +126,16 @@ func (x *Mux) CheckRoute(route RouteInfo) error {
 
 // Handle passes m to the handler that matches it.
 func (x *Mux) Handle(ctx context.Context, m *Message) error {
-	typeID := body.TypeID(m)
-	for _, name := range [...]string{m.Type, typeID} {
+	for _, name := range [...]string{m.Type, body.TypeID(m)} {
 		if h := x.types[name]; h != nil {
 			return h.Handle(ctx, m)
+		}
+	}
+	for _, header := range x.headers {
+		if value := m.Headers[header.name]; value != nil {
+			if h := header.byValue[headerText(value)]; h != nil {
+				return h.Handle(ctx, m)
+			}
 		}
 	}
 	for _, k := range x.keys {
@@ -118,8 +146,27 @@ func (x *Mux) Handle(ctx context.Context, m *Message) error {
 	if x.fallback != nil {
 		return x.fallback.Handle(ctx, m)
 	}
-	if typeID != "" {
-		return Permanent(fmt.Errorf("%w type %q, %s %.255q or routing key %q", ErrNoHandler, m.Type, body.HeaderTypeID, typeID, m.RoutingKey))
+	return Permanent(x.noHandler(m))
+}
+
+func headerText(value any) string {
+	switch value.(type) {
+	case string, []byte:
+		return field.Text(value)
 	}
-	return Permanent(fmt.Errorf("%w type %q or routing key %q", ErrNoHandler, m.Type, m.RoutingKey))
+	return fmt.Sprint(value)
+}
+
+// noHandler names all that the mux has looked at in m.
+func (x *Mux) noHandler(m *Message) error {
+	tried := fmt.Sprintf("type %q", m.Type)
+	if typeID := body.TypeID(m); typeID != "" {
+		tried += fmt.Sprintf(", %s %.255q", body.HeaderTypeID, typeID)
+	}
+	for _, header := range x.headers {
+		if value := m.Headers[header.name]; value != nil {
+			tried += fmt.Sprintf(", %s %.255q", header.name, headerText(value))
+		}
+	}
+	return fmt.Errorf("%w %s or routing key %q", ErrNoHandler, tried, m.RoutingKey)
 }

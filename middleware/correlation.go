@@ -10,11 +10,9 @@ import (
 	"github.com/warren/warren"
 	"github.com/warren/warren/broker"
 	"github.com/warren/warren/internal/field"
+	"github.com/warren/warren/internal/request"
 	"github.com/warren/warren/internal/wrap"
 )
-
-// headerCorrelation repeats the property, because the Spring starter reads it there.
-const headerCorrelation = "correlation-id"
 
 type correlationKey struct{}
 
@@ -56,7 +54,7 @@ func Correlation() warren.Middleware {
 				id = uuid.NewString()
 			}
 			if err := next.Handle(WithCorrelationID(ctx, id), m); err != nil {
-				return warren.WithHeaders(err, map[string]any{headerCorrelation: id})
+				return warren.WithHeaders(err, map[string]any{request.HeaderCorrelation: id})
 			}
 			return nil
 		})
@@ -64,7 +62,8 @@ func Correlation() warren.Middleware {
 }
 
 // SendCorrelation gives each message a correlation id: its own, the context's,
-// the trace id, or a new one, whichever comes first.
+// the trace id, or a new one, whichever comes first. The request and reply of a
+// call carry it in a header alone, since their property tells one call from another.
 func SendCorrelation() broker.PublishMiddleware {
 	return func(next broker.Publisher) broker.Publisher {
 		return broker.PublisherFunc(func(ctx context.Context, msgs ...*broker.Message) error {
@@ -73,20 +72,29 @@ func SendCorrelation() broker.PublishMiddleware {
 				inherited = span.TraceID().String()
 			}
 			return next.Publish(ctx, edited(msgs, func(_ int, m *broker.Message) {
-				if m.CorrelationID = cmp.Or(correlationOf(m), inherited); m.CorrelationID == "" {
-					m.CorrelationID = uuid.NewString()
+				if m.CorrelationID == "" && isReply(m, warren.MessageFrom(ctx)) {
+					m.CorrelationID = warren.MessageFrom(ctx).CorrelationID
 				}
-				m.Headers[headerCorrelation] = m.CorrelationID
+				id := cmp.Or(correlationOf(m), inherited)
+				if id == "" {
+					id = uuid.NewString()
+				}
+				m.CorrelationID, m.Headers[request.HeaderCorrelation] = cmp.Or(m.CorrelationID, id), id
 			})...)
 		})
 	}
 }
 
+func isReply(m, handled *broker.Message) bool {
+	return handled != nil && handled.ReplyTo != "" && m.Exchange == "" && m.RoutingKey == handled.ReplyTo
+}
+
+// correlationOf returns the id that m shares with related messages, or "".
 func correlationOf(m *broker.Message) string {
-	if m.CorrelationID != "" {
+	if m.CorrelationID != "" && !request.IsID(m.CorrelationID) {
 		return m.CorrelationID
 	}
-	if id, ok := m.Headers[headerCorrelation].(string); ok && len(id) <= field.MaxName {
+	if id, ok := m.Headers[request.HeaderCorrelation].(string); ok && len(id) <= field.MaxName {
 		return id
 	}
 	return ""
