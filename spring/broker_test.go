@@ -6,10 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
-	"os/exec"
 	"slices"
-	"strings"
 	"sync"
 	"testing"
 
@@ -53,18 +50,7 @@ func (s *service) run(h warren.Handler) (stop func() error) {
 // peer runs a command of testdata/peer.py.
 func (s *service) peer(args ...string) []byte {
 	s.t.Helper()
-	const python = "/usr/bin/python3"
-	if err := exec.CommandContext(s.t.Context(), python, "-c", "import pika").Run(); err != nil && os.Getenv("CI") == "" {
-		s.t.Skip("needs Debian's python3-pika")
-	}
-	var stderr strings.Builder
-	cmd := exec.CommandContext(s.t.Context(), python, append([]string{"testdata/peer.py", s.vhost.URL}, args...)...)
-	cmd.Stderr = &stderr
-	out, err := cmd.Output()
-	if err != nil {
-		s.t.Fatalf("peer.py %v: %v\n%s", args, err, &stderr)
-	}
-	return out
+	return rabbittest.Pika(s.t, "testdata/peer.py", append([]string{s.vhost.URL}, args...)...)()
 }
 
 type peerMessage struct {
