@@ -32,7 +32,7 @@ var areas = map[string]Area{
 	"EXCHANGE": Topology, "EXCHANGES": Topology, "QUEUE": Topology, "QUEUES": Topology, "BINDING": Topology, "BINDINGS": Topology,
 	"DEFAULT": Topology, "DEAD": Topology, "REQUEUE": Topology, "EXTERNAL": Topology,
 	"RETRY": Middleware, "INFO": Middleware, "REJECT": Middleware,
-	"FILE": tools, "TEST": tools,
+	"FILE": tools, "MANAGEMENT": tools, "TEST": tools,
 }
 
 // Env reads one area of the environment and gathers the mistakes that it meets.
