@@ -72,11 +72,11 @@ func (Secret) MarshalText() ([]byte, error) { return []byte("[hidden]"), nil }
 
 // FromEnv reads a Config from variables such as WARREN_BROKER_ADDRESSES and
 // WARREN_BROKER_TLS_CA_FILE. A misspelled one is an error.
-func FromEnv(ctx context.Context) (Config, error) {
+func FromEnv(_ context.Context) (Config, error) {
 	env := settings.NewEnv(settings.Broker)
 	var c Config
 	env.Read("WARREN_BROKER_", &c)
-	return c, env.Err(ctx)
+	return c, env.Err()
 }
 
 func (c *Config) log() *slog.Logger {

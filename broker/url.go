@@ -33,7 +33,7 @@ func parseURL(text string) (Config, error) {
 	if text = strings.TrimSpace(text); text == "" {
 		return c, nil
 	}
-	if err := settings.CheckVariable(text); err != nil {
+	if err := settings.CheckQuotes(text); err != nil {
 		return c, fmt.Errorf("the broker URL %w", settings.WithoutValue(err))
 	}
 	for one := range strings.SplitSeq(nextURL.ReplaceAllString(text, "\n$1"), "\n") {

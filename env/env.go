@@ -6,6 +6,7 @@ package env
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"os"
 	"slices"
 	"strings"
@@ -36,11 +37,12 @@ type Config struct {
 // Load reads the environment over the topology that the program states, which
 // may be empty. It does what [broker.FromEnv], [topology.Config.WithEnv] and
 // [middleware.FromEnv] do, and its error lists the mistakes that any of them finds.
+// A WARREN_* variable that is like no setting gets a warning in the default log.
 func Load(ctx context.Context, base topology.Config) (*Config, error) {
 	url := strings.TrimSpace(os.Getenv("AMQP_URL"))
 	c := &Config{URL: broker.Secret(url)}
 	var urlErr, brokerErr, topologyErr, middlewareErr error
-	if err := settings.CheckVariable(url); err != nil {
+	if err := settings.CheckQuotes(url); err != nil {
 		urlErr = fmt.Errorf("AMQP_URL: %w", settings.WithoutValue(err))
 	}
 	c.Broker, brokerErr = broker.FromEnv(ctx)
@@ -48,6 +50,9 @@ func Load(ctx context.Context, base topology.Config) (*Config, error) {
 	c.Middleware, middlewareErr = middleware.FromEnv(ctx)
 	if err := settings.JoinOnce(urlErr, brokerErr, topologyErr, middlewareErr); err != nil {
 		return nil, err
+	}
+	for _, name := range settings.Strays() {
+		slog.WarnContext(ctx, "warren: no setting has the name of this variable", "variable", name)
 	}
 	return c, nil
 }

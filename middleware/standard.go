@@ -45,11 +45,11 @@ func (p RetryPolicy) standard() Config { return Config{Retry: p} }
 
 // FromEnv reads a Config from variables such as WARREN_RETRY_MAX_ATTEMPTS and
 // WARREN_INFO_HEADERS=team=billing,region=eu.
-func FromEnv(ctx context.Context) (Config, error) {
+func FromEnv(_ context.Context) (Config, error) {
 	env := settings.NewEnv(settings.Middleware)
 	var c Config
 	env.Read("WARREN_", &c)
-	if err := env.Err(ctx); err != nil {
+	if err := env.Err(); err != nil {
 		return Config{}, err
 	}
 	return c, c.Retry.check()

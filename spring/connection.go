@@ -103,7 +103,7 @@ func readHost(rabbit key, c *broker.Config) {
 // readAddresses lets the first entry's scheme, login and vhost beat the separate keys.
 func readAddresses(addresses key, c *broker.Config) {
 	list := addresses.list()
-	addresses.check(settings.CheckVariable(strings.Join(list, ","))) // a placeholder here may keep its quotes, for a password's sake
+	addresses.check(settings.CheckQuotes(strings.Join(list, ",")))
 	for i, address := range list {
 		parts := addressParts.FindStringSubmatch(address)
 		if parts == nil { // not quoted, as it may hold a password

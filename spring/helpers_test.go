@@ -39,6 +39,7 @@ func write(t testing.TB, files ...string) string {
 	t.Helper()
 	dir := t.TempDir()
 	for file := range slices.Chunk(files, 2) {
+		must(t, os.MkdirAll(filepath.Join(dir, filepath.Dir(file[0])), 0o700))
 		must(t, os.WriteFile(filepath.Join(dir, file[0]), []byte(file[1]), 0o600))
 	}
 	return dir

@@ -219,6 +219,16 @@ func TestMistakesNameTheirPlace(t *testing.T) {
 		{"spring.rabbitmq.listener.simple.concurrency: 0", "concurrency: is not between 1 and"},
 		{"spring.rabbitmq.ssl.bundle: mq", ":1: spring.rabbitmq.ssl.bundle: names no bundle"},
 		{"spring.rabbitmq.host: ${a}\na: ${b}\nb: ${a}", ":1: spring.rabbitmq.host: placeholders form a cycle: a -> b -> a"},
+		{"spring.rabbitmq.addresses: ${RABBIT_URL}", ":1: spring.rabbitmq.addresses: ${RABBIT_URL} has no value"},
+		{"spring.rabbitmq.addresses: amqp://u:p@${rabbit.host}", "addresses: ${rabbit.host} has no value"},
+		{"spring.rabbitmq.port: ${RABBIT_PORT}", "port: ${RABBIT_PORT} has no value"},
+		{"spring.profiles.active: ${STAGE}", "active: ${STAGE} has no value"},
+		{"spring.rabbitmq: {host: 'mq:5673', port: 5672}", "host: has a port that differs"},
+		{"spring.profiles.active: @env@", ":1: spring.profiles.active: has a token, @env@, that Maven fills in"},
+		{"spring.rabbitmq.virtual-host: '@vhost@'", "virtual-host: has a token, of the form @name@,"},
+		{"spring.application.name: @name@\n" + autoConfig("queues.q.name: ${spring.application.name}.q"), "queues.q.name: has a token, @name@,"},
+		{autoConfig("bindings.b.routing-key: *.created"), `:2: not valid YAML: did not find expected alphabetic or numeric character; quote a value that starts with *`},
+		{"a: [" + strings.Repeat("a,", 100_000) + "]", "over the limit of 100000 keys and list items"},
 		{"spring.profiles.active: ../up", "is not the name of a profile"},
 		{"spring.config.activate.on-profile: a & b | c", "is not a profile expression"},
 		{"spring.config.activate.on-profile: !prod", ":1: YAML tags are not read"},
@@ -251,6 +261,10 @@ func TestNoPasswordIsShown(t *testing.T) {
 	for _, text := range []string{
 		"password: s3cret", "password: a${s3cret}", "password: *s3cret", "password: !s3cret", "pasword: s3cret",
 		"addresses: amqp://u:s3cret@", "addresses: u:s3cret", "addresses: amqp://u:s3cret,x@host", "addresses: amqp://u:${s3cret}@h", "host: amqp://u:s3cret@h",
+		"port: 5672\n  password:s3cret", "host: mq\n  password:s3cret", "username: me\n  password:s3cret", "virtual-host: /\n  password:s3cret",
+		"addresses: mq/v\n  password:s3cret", "addresses: mq\n  password:s3cret@x", "ssl.enabled: true\n  password:s3cret",
+		"requested-heartbeat: 1s\n  password:s3cret", "listener.simple.prefetch: 1\n  password:s3cret", "host: ${MQ}\n  password:s3cret",
+		"ssl: {enabled: true, key-store: s3cret}", "ssl.bundle: s3cret", "password: '@s3cret@'", "host: u:s3cret",
 	} {
 		c, err := spring.Load(write(t, "application.yml", "spring.rabbitmq."+text), quiet)
 		if shown := fmt.Sprintf("%+v %v", c, err); strings.Contains(shown, "s3cret") {
@@ -281,7 +295,7 @@ func TestRequeueSettings(t *testing.T) {
 func FuzzLoad(f *testing.F) {
 	f.Add(read(f, "testdata/yaml/application.yml"), read(f, "testdata/properties/application.properties"))
 	f.Add("spring.profiles: a & !(b)\nspring.rabbitmq.addresses: [a, b]", "rabbitmq.auto-config.queues[a.b].name=${a:\\\n b}\n#---")
-	stores := regexp.MustCompile(`(?i)s[-_]*t[-_]*o[-_]*r[-_]*e`) // would name other files
+	stores := regexp.MustCompile(`(?i)s[-_]*s[-_]*l|a[-_]*m[-_]*q[-_]*p[-_]*s`) // would name other files
 	f.Fuzz(func(t *testing.T, yml, properties string) {
 		if stores.MatchString(yml + properties) {
 			t.Skip()

@@ -16,7 +16,7 @@ func (k key) expand(v *value) string {
 	if v == nil {
 		return ""
 	}
-	if v.rank == envRank && !k.isPassword() {
+	if v.rank == envRank && !k.mayHoldPassword() {
 		k.check(settings.CheckVariable(v.text))
 	}
 	text := k.replacePlaceholders(v.text)

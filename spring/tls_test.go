@@ -8,16 +8,20 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
+	"encoding/base64"
+	"encoding/pem"
 	"fmt"
 	"io"
 	"net"
 	"net/url"
 	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/pavlo-v-chernykh/keystore-go/v4"
+	"github.com/youmark/pkcs8"
 	"software.sslmate.com/src/go-pkcs12"
 
 	"github.com/warren/warren/internal/rabbittest"
@@ -38,7 +42,11 @@ func selfSigned(t *testing.T, name string) tls.Certificate {
 	return tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key, Leaf: leaf}
 }
 
-// stores writes the client's key, and whom it trusts, in both of Java's formats.
+func asPEM(kind string, der []byte) string {
+	return string(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}))
+}
+
+// stores writes the client's key, and whom it trusts, in every format.
 func stores(t *testing.T, client, trusted tls.Certificate) []string {
 	keys, err := pkcs12.Modern.Encode(client.PrivateKey, client.Leaf, nil, storePassword)
 	must(t, err)
@@ -51,7 +59,13 @@ func stores(t *testing.T, client, trusted tls.Certificate) []string {
 	must(t, jks.SetPrivateKeyEntry("me", keystore.PrivateKeyEntry{PrivateKey: private, CertificateChain: []keystore.Certificate{{Type: "X509", Content: client.Leaf.Raw}}}, []byte(storePassword)))
 	var both bytes.Buffer
 	must(t, jks.Store(&both, []byte(storePassword)))
-	return []string{"keys.p12", string(keys), "trust.p12", string(trust), "both.jks", both.String()}
+	encrypted, err := pkcs8.MarshalPrivateKey(client.PrivateKey, []byte(storePassword), nil)
+	must(t, err)
+	return []string{
+		"keys.p12", string(keys), "trust.p12", string(trust), "both.jks", both.String(),
+		"ca.crt", "\ufeff" + strings.ReplaceAll(asPEM("CERTIFICATE", trusted.Leaf.Raw), "\n", "\r\n"), "me.crt", asPEM("CERTIFICATE", client.Leaf.Raw),
+		"me.key", asPEM("PRIVATE KEY", private), "encrypted.key", asPEM("ENCRYPTED PRIVATE KEY", encrypted),
+	}
 }
 
 // terminateTLS stands in front of the broker, and returns its port.
@@ -119,6 +133,47 @@ func TestTLS(t *testing.T) {
 		"key-store: keys.p12, key-store-type: PKCS11":    "only PKCS12 and JKS",
 	} {
 		_, err := spring.Load(write(t, append([]string{"application.yml", "spring.rabbitmq.ssl: {enabled: true, " + ssl + "}"}, trusting...)...), quiet)
+		mentions(t, err, want)
+	}
+}
+
+func TestSSLBundles(t *testing.T) {
+	t.Parallel()
+	u, err := url.Parse(rabbittest.URL(t))
+	must(t, err)
+	server, client := selfSigned(t, "server"), selfSigned(t, "client")
+	port, files := terminateTLS(t, u.Host, server, client), stores(t, client, server)
+	ca := asPEM("CERTIFICATE", server.Leaf.Raw)
+
+	const identity, roots = "keystore: {certificate: me.crt, private-key: 'classpath:me.key'}", "truststore.certificate: 'classpath:ca.crt'"
+	for bundle, want := range map[string]string{
+		"pem.mq: {" + identity + ", " + roots + ", protocol: TLSv1.3}":                                                             "<nil>",
+		fmt.Sprintf("pem.mq: {%s, truststore.certificate: %q}", identity, ca):                                                      "<nil>",
+		"pem.mq: {" + identity + ", truststore.certificate: 'base64:" + base64.StdEncoding.EncodeToString([]byte(ca)) + "'}":       "<nil>",
+		"pem.mq: {keystore: {certificate: me.crt, private-key: encrypted.key, private-key-password: changeit}, " + roots + "}":     "<nil>",
+		"jks.mq: {keystore: {location: keys.p12, password: changeit}, truststore: {location: trust.p12, password: changeit}}":      "<nil>",
+		"jks.mq: {key: {alias: ME, password: changeit}, keystore: {location: both.jks, type: JKS}, truststore.location: both.jks}": "<nil>",
+
+		"pem.mq: {" + identity + ", truststore.certificate: me.crt}":                   "unknown authority",
+		"pem.mq: {" + identity + "}":                                                   "unknown authority",
+		"pem.other: {" + roots + "}":                                                   "ssl.bundle: names no bundle",
+		"pem.mq.truststore.certificate: me.key":                                        "truststore.certificate: holds no PEM certificate",
+		"pem.mq.truststore.certificate: lost.crt":                                      "truststore.certificate: cannot be read from",
+		"pem.mq.keystore.certificate: me.crt":                                          "keystore.private-key: is required",
+		"pem.mq.keystore: {certificate: ca.crt, private-key: me.key}":                  "does not match",
+		"pem.mq.keystore: {certificate: me.crt, private-key: encrypted.key}":           "private-key-password is not set",
+		"jks.mq: {key.alias: you, keystore: {location: both.jks, password: changeit}}": "none with that alias",
+	} {
+		text := fmt.Sprintf("spring.rabbitmq: {addresses: '%v@localhost:%d%s', ssl.bundle: mq}\nspring.ssl.bundle.%s", u.User, port, u.Path, bundle)
+		c, err := spring.Load(write(t, append([]string{"application.yml", text}, files...)...), quiet)
+		if err == nil {
+			same(t, c.Warnings, []spring.Warning(nil))
+			if conn, dialErr := c.Dial(t.Context()); dialErr != nil {
+				err = dialErr
+			} else {
+				must(t, conn.Close())
+			}
+		}
 		mentions(t, err, want)
 	}
 }

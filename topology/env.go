@@ -22,7 +22,7 @@ func FromEnv(ctx context.Context) (Config, error) { return Config{}.WithEnv(ctx)
 
 // WithEnv returns c overridden by the variables that [FromEnv] reads. The ids
 // that c has need not be listed. A misspelled variable is an error.
-func (c Config) WithEnv(ctx context.Context) (Config, error) {
+func (c Config) WithEnv(_ context.Context) (Config, error) {
 	env := settings.NewEnv(settings.Topology)
 	var out Config
 	env.Read("WARREN_", &out)
@@ -38,7 +38,7 @@ func (c Config) WithEnv(ctx context.Context) (Config, error) {
 			env.Fail(variable, "is required on a topic exchange; # matches every message")
 		}
 	}
-	if err := env.Err(ctx); err != nil {
+	if err := env.Err(); err != nil {
 		return Config{}, err
 	}
 	return out, nil

@@ -1,10 +1,8 @@
 package settings
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"maps"
 	"os"
 	"reflect"
@@ -116,9 +114,8 @@ func JoinOnce(errs ...error) error {
 }
 
 // Err ends the reading. It returns every mistake, and names each variable that looks like a
-// misspelled setting. Any other unknown WARREN_* variable may be the program's
-// own, so it only gets a warning in the default log.
-func (e *Env) Err(ctx context.Context) error {
+// misspelled setting. Any other WARREN_* variable may be the program's own.
+func (e *Env) Err() error {
 	known := slices.Sorted(maps.Keys(e.asked))
 	for _, variable := range slices.Sorted(slices.Values(os.Environ())) {
 		name, value, _ := strings.Cut(variable, "=")
@@ -138,12 +135,22 @@ func (e *Env) Err(ctx context.Context) error {
 		case area == e.area:
 			e.Fail(name, "no such setting, or its id is not listed")
 		case areaMeantBy(words[1]) != "":
-			e.Fail(name, "no such setting; the nearest begin with WARREN_"+areaMeantBy(words[1]))
-		default:
-			slog.WarnContext(ctx, "warren: no setting has the name of this variable", "variable", name)
+			e.Fail(name, "no such setting; the nearest prefix is WARREN_"+areaMeantBy(words[1]))
 		}
 	}
 	return errors.Join(e.errs...)
+}
+
+// Strays returns the WARREN_* variables that belong to no area.
+func Strays() []string {
+	var names []string
+	for _, variable := range slices.Sorted(slices.Values(os.Environ())) {
+		name, value, _ := strings.Cut(variable, "=")
+		if rest, prefixed := strings.CutPrefix(name, "WARREN_"); prefixed && areas[word.FindString(strings.ToUpper(rest))] == 0 && !isServiceLink(name, value) {
+			names = append(names, name)
+		}
+	}
+	return names
 }
 
 var word = regexp.MustCompile(`[A-Z0-9]+`)
@@ -164,7 +171,7 @@ func meantBy(name string, known []string) string {
 
 // areaMeantBy returns the word of a library's area that typed is a misspelling of, or "".
 func areaMeantBy(typed string) string {
-	for _, word := range slices.Sorted(maps.Keys(areas)) {
+	for _, word := range slices.Backward(slices.Sorted(maps.Keys(areas))) { // QUEUES before QUEUE
 		if areas[word] != tools && oneSlipFrom(typed, word) {
 			return word
 		}

@@ -136,11 +136,16 @@ var (
 // Kubernetes ConfigMap made from an env file keep both. It is not for passwords,
 // which may hold anything.
 func CheckVariable(value string) error {
-	switch {
-	case inQuotes.MatchString(strings.TrimSpace(value)):
+	if err := CheckQuotes(value); err != nil || !withComment.MatchString(value) {
+		return err
+	}
+	return &ValueError{value, "ends in a comment, which an env file keeps as part of the value; give it a line of its own"}
+}
+
+// CheckQuotes is the half of [CheckVariable] that is safe for a value with a password inside it.
+func CheckQuotes(value string) error {
+	if inQuotes.MatchString(strings.TrimSpace(value)) {
 		return &ValueError{value, "is in quotes, which an env file keeps as part of the value; remove them"}
-	case withComment.MatchString(value):
-		return &ValueError{value, "ends in a comment, which an env file keeps as part of the value; give it a line of its own"}
 	}
 	return nil
 }

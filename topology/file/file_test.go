@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"reflect"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -86,6 +87,7 @@ func TestFilesAsPeopleWriteThem(t *testing.T) {
 		"yes":                replace("true", "yes"),
 		"On":                 replace("true", "On"),
 		"other spellings":    replace("auto-delete", "autoDelete", "max-length", "MAX_LENGTH", "queues", "Queues"),
+		"leading zeros":      replace("1000", "01000", "500", "0500"),
 		"digit groups":       replace("1000", "1_000"),
 		"days":               replace("48h", "1d24h"),
 		"ISO duration":       replace("48h", "P2D"),
@@ -111,6 +113,7 @@ func TestTheStartersSwitches(t *testing.T) {
 }
 
 func TestMistakesNameTheirPlace(t *testing.T) {
+	t.Setenv("QUOTED", "'order.*'")
 	bomb := "x-0: &a0 [a, a]\n"
 	for i := range 50 {
 		bomb += fmt.Sprintf("x-%d: &a%[1]d [*a%d, *a%[2]d]\n", i+1, i)
@@ -140,6 +143,14 @@ func TestMistakesNameTheirPlace(t *testing.T) {
 		{"```yaml", "t.yml:1: not valid YAML"},
 		{"queues:\n---\nqueues:", "t.yml:3: a second document"},
 		{"bindings:\n  b:\n    routing-key: #", "t.yml:3: bindings.b.routing-key: has no value"},
+		{"bindings:\n  b:\n    routing-key: *.created", `t.yml:3: not valid YAML: did not find expected alphabetic or numeric character; quote a value that starts with *`},
+		{"exchanges: {e: {}}\nqueues: {q: {}}\nbindings:\n  b: {exchange: e, queue: q}", "t.yml:4: bindings.b.routing-key: is required on a topic exchange"},
+		{"queues:\n  a:\n    name: ${QUOTED}", "t.yml:3: queues.a.name: the value of ${QUOTED} is in quotes"},
+		{"queues:\n  a:\n    ttl: 0", "t.yml:3: queues.a.ttl: 0 could mean no limit, or what it means to RabbitMQ"},
+		{"queues:\n  a:\n    ttl: 0s", "set the argument x-message-ttl to 0"},
+		{"queues:\n  a:\n    delivery-limit: 0", "set the argument x-delivery-limit to 0"},
+		{"default-queue:\n  max-bytes: 0", "set the argument x-max-length-bytes to 0"},
+		{"re-queue-config:\n  timeout: 0", "t.yml:2: re-queue-config.timeout: cannot be 0"},
 		{"enabled: true\nexternal: true", "t.yml:1: enabled: contradicts external"},
 		{"re-queue-config:\n  auto-requeue-enabled: true", "t.yml:2: re-queue-config.auto-requeue-enabled: needs cron"},
 
@@ -160,6 +171,35 @@ func TestMistakesNameTheirPlace(t *testing.T) {
 	} {
 		if _, err := file.Parse("t.yml", []byte(c.text)); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%.200q\ngot  %v\nwant %s", c.text, err, c.want)
+		}
+	}
+}
+
+func TestWhatNeedsNoRoutingKey(t *testing.T) {
+	for exchange, more := range map[string]string{
+		"{}": `routing-key: ""`, "{type: topic}": "retired: true", "{type: Topic}": "external: true",
+		"{type: fanout}": "", "{type: direct}": "", "{external: true}": "", "{name: amq.fanout}": "",
+	} {
+		parse(t, fmt.Sprintf("exchanges: {e: %s}\nqueues: {q: {}}\nbindings: {b: {exchange: e, queue: q, %s}}", exchange, more))
+	}
+}
+
+func TestZeroAsAnArgumentReachesTheBroker(t *testing.T) {
+	plan, err := parse(t, "queues: {q: {arguments: {x-message-ttl: 0, x-delivery-limit: 0}}}").Topology.Resolve()
+	rabbittest.Must(t, err)
+	q, _ := plan.Queue("q")
+	same(t, []any{q.Arguments["x-message-ttl"], q.Arguments["x-delivery-limit"]}, []any{int64(0), int64(0)})
+}
+
+func TestAHugeListIsRefusedBeforeItIsBuilt(t *testing.T) {
+	for _, text := range []string{"a: [" + strings.Repeat("a,", 2_000_000) + "]", strings.Repeat("-\n", 2_000_000), strings.Repeat("---\n", 1_000_000)} {
+		var before, after runtime.MemStats
+		data := []byte(text)
+		runtime.ReadMemStats(&before)
+		_, err := file.Parse("t.yml", data)
+		runtime.ReadMemStats(&after)
+		if spent := after.TotalAlloc - before.TotalAlloc; !strings.Contains(fmt.Sprint(err), "over the limit of 100000 keys") || spent > 5*uint64(len(data)) {
+			t.Errorf("%.10q: got %v, after %d bytes", text, err, spent)
 		}
 	}
 }
