@@ -119,8 +119,9 @@ type Queue struct {
 	DeadLetterTo DeadLetterTarget `env:", prefix=DEAD_LETTER_TO_"`
 
 	// Delays says whether this queue's retries wait in the broker's delay
-	// queues, which is the default. If false, those are not needed, and the
-	// consumer holds a retry unacknowledged until it is due.
+	// queues. If false, those are not needed, and the consumer holds a retry
+	// unacknowledged until it is due. The default is true, except on an exclusive
+	// or auto-delete queue, which its delay queue would outlive.
 	Delays *bool `env:"DELAYS"`
 
 	// External marks a queue that someone else declares, together with its
@@ -135,7 +136,8 @@ type Queue struct {
 }
 
 // DeadLetterTarget says where one queue's dead letters go. The zero value
-// means a queue of its own, through the shared dead-letter exchange.
+// means a queue of its own, through the shared dead-letter exchange. Exclusive
+// and auto-delete queues share "warren.temporary.dlq" instead.
 type DeadLetterTarget struct {
 	// Exchange is an exchange id or [DefaultExchangeName]. An External queue
 	// may also give the name of an existing exchange.

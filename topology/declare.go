@@ -7,13 +7,11 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-
-	"github.com/warren/warren/internal/settings"
 )
 
 // Declare checks c, then creates whatever of it is missing. If anything
 // conflicts with what exists, or an External object is missing, it reports all
-// of that and changes nothing.
+// of that and changes nothing. It leaves alone a queue that is being migrated.
 func Declare(ctx context.Context, d Declarer, c Config) error {
 	p, err := c.Resolve()
 	if err != nil {
@@ -30,7 +28,8 @@ const (
 	Present     Status = "present"
 	Missing     Status = "missing"
 	Conflicting Status = "conflicting"
-	Unknown     Status = "unknown" // the broker would not say
+	Migrating   Status = "migrating" // a migration has begun on the queue and not finished
+	Unknown     Status = "unknown"   // the broker would not say
 )
 
 // Finding is the state of one exchange or queue.
@@ -45,15 +44,27 @@ type Finding struct {
 // Compare looks at every exchange and queue of p and changes nothing. It says
 // nothing of bindings and policies, which AMQP cannot read.
 func (p *Plan) Compare(ctx context.Context, d Declarer) []Finding {
+	migrating := p.migrating(ctx, d)
+	findings := p.Without(migrating...).compare(ctx, d, true)
+	for _, q := range p.Queues {
+		if slices.Contains(migrating, q.Name) {
+			findings = append(findings, Finding{Kind: "queue", Name: q.Name, Role: q.Role, Status: Migrating})
+		}
+	}
+	return findings
+}
+
+func (p *Plan) compare(ctx context.Context, d Declarer, thorough bool) []Finding {
 	objects := p.objects(d)
 	findings := make([]Finding, len(objects))
-	each(objects, func(i int, o declarable) { findings[i] = o.compare(ctx, true) })
+	each(objects, func(i int, o declarable) { findings[i] = o.compare(ctx, thorough) })
 	return findings
 }
 
 // Declare is the function [Declare] for a resolved plan.
 func (p *Plan) Declare(ctx context.Context, d Declarer) error {
-	findings := p.Compare(ctx, d)
+	p = p.Without(p.migrating(ctx, d)...)
+	findings := p.compare(ctx, d, true)
 	if err := problems(ctx, findings); err != nil {
 		return err
 	}
@@ -69,9 +80,13 @@ func (p *Plan) Declare(ctx context.Context, d Declarer) error {
 // read bindings, so it makes them all again if anything was missing or if
 // rebind is set.
 func (p *Plan) Repair(ctx context.Context, d Declarer, rebind bool) (restored []string, err error) {
-	objects := p.objects(d)
-	findings := make([]Finding, len(objects))
-	each(objects, func(i int, o declarable) { findings[i] = o.compare(ctx, false) })
+	findings := p.compare(ctx, d, false)
+	if slices.ContainsFunc(findings, func(f Finding) bool { return f.Status == Missing && f.Role != RoleDelay }) {
+		if migrating := p.migrating(ctx, d); len(migrating) > 0 {
+			p = p.Without(migrating...)
+			findings = p.compare(ctx, d, false)
+		}
+	}
 	p.create(ctx, d, findings)
 	for _, f := range findings {
 		if f.Status == Missing && f.Err == nil {
@@ -111,17 +126,6 @@ func (p *Plan) objects(d Declarer) []declarable {
 		})
 	}
 	return objects
-}
-
-func declareQueue(ctx context.Context, d Declarer, q QueueSpec) error {
-	err := d.DeclareQueue(ctx, q)
-	if _, conflict := errors.AsType[*ConflictError](err); conflict && len(q.AlsoAccept) > 0 {
-		q.Arguments = settings.Fill(q.AlsoAccept, q.Arguments)
-		if d.DeclareQueue(ctx, q) == nil {
-			return nil
-		}
-	}
-	return err
 }
 
 // compare finds whether o exists and, if thorough, whether its settings match.

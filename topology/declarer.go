@@ -3,7 +3,6 @@ package topology
 import (
 	"context"
 	"errors"
-	"fmt"
 )
 
 // Declarer is the part of a broker that holds a topology. Its methods are safe
@@ -51,17 +50,3 @@ var (
 	ErrLocked        = errors.New("is locked to another connection or consumer")
 	ErrInUse         = errors.New("has messages or consumers")
 )
-
-// ConflictError reports an object that exists with other settings. A broker
-// tells only the first difference.
-type ConflictError struct {
-	Kind       string // "queue" or "exchange"
-	Name       string
-	Argument   string // or flag, such as "durable"
-	Want, Have string // "none" if absent
-}
-
-func (e *ConflictError) Error() string {
-	return fmt.Sprintf("%s %q exists with %s = %s, but the topology wants %s; match it, or mark it External",
-		e.Kind, e.Name, e.Argument, e.Have, e.Want)
-}

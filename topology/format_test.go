@@ -2,6 +2,7 @@ package topology_test
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"strings"
 	"testing"
@@ -27,7 +28,10 @@ func TestStoredFormatIsUnchanged(t *testing.T) {
 		fmt.Fprintln(&got, "exchange", e.Name, e.Type, e.Durable, e.AutoDelete, e.Internal, e.Arguments)
 	}
 	for _, q := range p.Queues {
-		fmt.Fprintln(&got, "queue", q.Name, q.Durable, q.AutoDelete, q.Exclusive, q.Arguments)
+		accepted := maps.Clone(q.Arguments)
+		maps.Copy(accepted, q.Former)
+		maps.DeleteFunc(accepted, func(_ string, v any) bool { return v == nil })
+		fmt.Fprintln(&got, "queue", q.Name, q.Durable, q.AutoDelete, q.Exclusive, accepted)
 	}
 	for _, b := range p.Bindings {
 		fmt.Fprintf(&got, "binding %s %q %s\n", b.Exchange, b.RoutingKey, b.Queue+b.ToExchange)

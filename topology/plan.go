@@ -54,6 +54,7 @@ type QueueSpec struct {
 	Durable, AutoDelete, Exclusive bool
 	Arguments                      Arguments
 	AlsoAccept                     Arguments // see Queue.AlsoAccept
+	Former                         Arguments // how the first release declared it differently, which is accepted too; nil is absent
 	External                       bool      // only checked to exist
 	Role                           Role
 

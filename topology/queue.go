@@ -19,6 +19,9 @@ const (
 	// on 3.13 deletes a message at its first return.
 	unreachableLimit = 1_000_000_000
 	defaultDLX       = "warren.dlx"
+	// temporaryDLQ keeps the dead letters of all exclusive and auto-delete queues.
+	// Their names often differ for each instance, so one of its own would be left behind.
+	temporaryDLQ = "warren.temporary.dlq"
 )
 
 // addQueues adds the listed queues and the dead-letter queues they imply.
@@ -34,7 +37,7 @@ func (r *resolver) addQueues() {
 	for _, q := range r.Queues {
 		q = settings.Fill(q, r.DefaultQueue)
 		if _, listed := r.Queues[q.DeadLetterTo.Queue]; deadLetters(q) {
-			generated[q.Name+r.DeadLetter.Postfix] = true
+			generated[r.ownDeadLetterQueue(q)] = true
 			generated[q.DeadLetterTo.Queue] = generated[q.DeadLetterTo.Queue] || !listed
 		}
 	}
@@ -63,10 +66,48 @@ func (r *resolver) addQueues() {
 			r.addQueue(q.Name, q, RoleDeadLetter, route)
 		}
 	}
+	r.refuseDeadLettersWhenFull()
+}
+
+// refuseDeadLettersWhenFull keeps a policy that limits the length of queues from
+// dropping the oldest dead letters, which is what the broker does by default.
+func (r *resolver) refuseDeadLettersWhenFull() {
+	targets := map[string]bool{}
+	for _, q := range r.plan.Queues {
+		if q.DeadLetter != nil {
+			targets[q.DeadLetter.Queue] = true
+		}
+	}
+	for i, q := range r.plan.Queues {
+		lastStop := q.Role == RoleDeadLetter || targets[q.Name] && q.DeadLetter == nil
+		if lastStop && !r.statedOverflow[q.Name] && q.Arguments["x-overflow"] == nil && q.Type != "stream" {
+			q = q.with(Arguments{"x-overflow": "reject-publish"})
+			q.Former = Arguments{"x-overflow": nil}
+			r.plan.Queues[i] = q
+		}
+	}
+}
+
+func temporary(q Queue) bool { return (is(q.Exclusive) || is(q.AutoDelete)) && !is(q.External) }
+
+// ownDeadLetterQueue names the queue for q's dead letters if q names none.
+func (r *resolver) ownDeadLetterQueue(q Queue) string {
+	name := q.Name + r.DeadLetter.Postfix
+	if !temporary(q) || is(r.External) {
+		return name
+	}
+	for _, listed := range r.Queues {
+		if listed.Name == name {
+			return name
+		}
+	}
+	return temporaryDLQ
 }
 
 func (r *resolver) deadLetterQueue(q Queue) Queue {
-	q = settings.Fill(q, r.DeadLetter.Queue)
+	if q.Name != temporaryDLQ { // services share that one, so they must all declare it alike
+		q = settings.Fill(q, r.DeadLetter.Queue)
+	}
 	return settings.Fill(q, Queue{DeadLetter: new(q.DeadLetterTo != DeadLetterTarget{})})
 }
 
@@ -93,7 +134,7 @@ func (r *resolver) deadLetterRoute(id string, q Queue) *DeadLetterRoute {
 	if listed, ok := r.Queues[to.Queue]; ok {
 		route.Queue = listed.Name
 	} else if to.Queue != "" || to.Exchange == "" || to.RoutingKey == "" {
-		route.Queue = cmp.Or(to.Queue, q.Name+r.DeadLetter.Postfix)
+		route.Queue = cmp.Or(to.Queue, r.ownDeadLetterQueue(q))
 	}
 	route.RoutingKey = cmp.Or(to.RoutingKey, route.Queue)
 	check.that(route.Queue != q.Name, "DeadLetterTo.Queue", "is the queue itself")
@@ -140,7 +181,7 @@ func (r *resolver) addQueue(id string, q Queue, role Role, route *DeadLetterRout
 		AutoDelete: is(q.AutoDelete),
 		Exclusive:  is(q.Exclusive),
 		External:   is(q.External) || is(r.External),
-		Delays:     isOr(q.Delays, q.Arguments["x-queue-type"] != "stream"),
+		Delays:     isOr(q.Delays, q.Arguments["x-queue-type"] != "stream" && !temporary(q)),
 		AlsoAccept: check.arguments(q.AlsoAccept),
 		Partitions: q.Partitions, Concurrency: q.Concurrency,
 	}
@@ -159,6 +200,10 @@ func (r *resolver) addQueue(id string, q Queue, role Role, route *DeadLetterRout
 	} else if spec.Type == Quorum {
 		spec.DeliveryLimit = cmp.Or(q.DeliveryLimit, defaultDeliveryLimit) // RabbitMQ 4's own default
 	}
+	if route != nil && route.RoutingKey == temporaryDLQ {
+		spec.Former = Arguments{"x-dead-letter-routing-key": q.Name + r.DeadLetter.Postfix}
+	}
+	_, r.statedOverflow[q.Name] = q.Arguments["x-overflow"]
 	check.queue(q, spec)
 
 	key := object{"queue", q.Name}

@@ -22,6 +22,8 @@ func (c Config) Resolve() (*Plan, error) {
 		exchanges: map[string]ExchangeSpec{},
 		owners:    map[object]string{},
 		bound:     map[DeadLetterRoute]string{},
+
+		statedOverflow: map[string]bool{},
 	}
 	r.Exchanges, r.Queues, r.Bindings = cloned(c.Exchanges), cloned(c.Queues), cloned(c.Bindings)
 	r.DefaultExchange.Name, r.DefaultQueue.Name, r.DeadLetter.Queue.Name = "", "", ""
@@ -49,6 +51,8 @@ type resolver struct {
 	owners    map[object]string          // the id that took each name
 	bound     map[DeadLetterRoute]string // the queue that each exchange and key lead to
 	errs      []error
+
+	statedOverflow map[string]bool // the queues whose Arguments set x-overflow or leave it out
 }
 
 func cloned[T any](m map[string]T) map[string]T {

@@ -163,7 +163,7 @@ func TestDefaultsFillAndArgumentsMerge(t *testing.T) {
 	equal(t, "name and limit", []any{q.Name, q.DeliveryLimit}, []any{"q", 7})
 	dlq, _ := p.Queue("q.dlq")
 	equal(t, "the dead-letter queue inherits nothing", []any{dlq.AutoDelete, dlq.Arguments},
-		[]any{false, args{"x-queue-type": "quorum", "x-delivery-limit": int64(1e9)}})
+		[]any{false, args{"x-overflow": "reject-publish", "x-queue-type": "quorum", "x-delivery-limit": int64(1e9)}})
 	equal(t, "the config afterwards", c.DefaultQueue.Arguments, args{"a": 1, "b": 1, "c": 1})
 }
 
