@@ -1,12 +1,16 @@
 package deadletter
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"math"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/warren/warren/deadletter/internal/cause"
+	"github.com/warren/warren/deadletter/internal/search"
 )
 
 // Filter selects the letters that meet all of its fields that are set. The zero
@@ -15,7 +19,11 @@ type Filter struct {
 	// IDs lists message ids, or results of [Letter.Ref].
 	IDs []string `json:"ids,omitempty"`
 
-	// Cause is a part of the cause, in any letter case.
+	// Search is a part of the body, a header, an id or the cause, in any letter
+	// case. A body is searched as text: decompressed, and in its declared charset.
+	Search string `json:"search,omitempty"`
+
+	// Cause is a part of the cause, or of the cause as a [Group] has it, in any letter case.
 	Cause string `json:"cause,omitempty"`
 
 	// Group is the ID of a [Group].
@@ -38,6 +46,8 @@ type Filter struct {
 
 func (f Filter) check() error {
 	switch {
+	case f.Search != "" && len(search.Needle(f.Search)) == 0, f.Cause != "" && len(search.Needle(f.Cause)) == 0:
+		return errors.New("the filter's text is blank, and would select every letter")
 	case f.Limit < 0:
 		return errors.New("the filter's limit is negative")
 	case !f.Until.IsZero() && f.Until.Before(f.Since):
@@ -48,7 +58,7 @@ func (f Filter) check() error {
 
 // selectsAll reports whether f selects every letter up to its limit.
 func (f Filter) selectsAll() bool {
-	return f.Only == nil && len(f.IDs) == 0 && f.Cause == "" && f.Group == "" && f.Type == "" && f.Since.IsZero() && f.Until.IsZero()
+	return f.Only == nil && len(f.IDs) == 0 && f.Search == "" && f.Cause == "" && f.Group == "" && f.Type == "" && f.Since.IsZero() && f.Until.IsZero()
 }
 
 // most returns how many letters f can select.
@@ -62,11 +72,12 @@ func (f Filter) most() int {
 
 // matcher returns the test of each letter of one pass, which leaves the limit aside.
 func (f Filter) matcher() func(*Letter) bool {
-	cause, ids := strings.ToLower(f.Cause), map[string]bool{}
+	ids := map[string]bool{}
 	for _, id := range f.IDs {
 		ids[id] = true
 	}
 	byRef := slices.ContainsFunc(f.IDs, func(id string) bool { return strings.HasPrefix(id, refPrefix) })
+	hasTexts := f.textMatcher()
 	shown := func(*Letter) bool { return true }
 	if f.Only != nil {
 		shown = f.Only.matcher()
@@ -75,9 +86,27 @@ func (f Filter) matcher() func(*Letter) bool {
 		return (f.Type == "" || l.Type == f.Type) &&
 			(f.Since.IsZero() || !l.FailedAt.Before(f.Since)) &&
 			(f.Until.IsZero() || !l.FailedAt.After(f.Until) && !l.FailedAt.IsZero()) &&
-			(cause == "" || strings.Contains(strings.ToLower(l.Cause), cause)) &&
 			(f.Group == "" || l.Group() == f.Group) &&
 			(len(ids) == 0 || l.ID != "" && ids[l.ID] || byRef && ids[l.Ref()]) &&
-			shown(l)
+			hasTexts(l) && shown(l)
+	}
+}
+
+// textMatcher returns the test of Cause and Search.
+func (f Filter) textMatcher() func(*Letter) bool {
+	if f.Cause == "" && f.Search == "" {
+		return func(*Letter) bool { return true }
+	}
+	inCause, anywhere := search.Needle(f.Cause), search.Needle(f.Search)
+	var text []byte // reused from letter to letter
+	return func(l *Letter) bool {
+		text = search.AppendCause(text[:0], l.Cause, cause.Of(l.Cause))
+		if !bytes.Contains(text, inCause) {
+			return false
+		}
+		if !bytes.Contains(text, anywhere) {
+			text = search.AppendMessage(text, &l.Message)
+		}
+		return bytes.Contains(text, anywhere)
 	}
 }

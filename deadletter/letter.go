@@ -17,6 +17,10 @@ import (
 // It is an int32, the only width that the Spring starter reads.
 const HeaderRequeueCount = "x-requeue-count"
 
+// HeaderEdited is on a message that was changed when it was replayed. It holds the
+// [Letter.Ref] of the original.
+const HeaderEdited = "x-warren-edited"
+
 const refPrefix = "ref:"
 
 // Letter is a dead letter, and what its headers say of its failure. A field that
@@ -28,6 +32,7 @@ type Letter struct {
 	Cause    string    // the error, or else the broker's reason; never empty
 	Stack    string    // the chain of errors, or a stack trace
 	FailedAt time.Time // or else when it was published
+	Undated  bool      // no time of failure was recorded, so FailedAt is the message's timestamp
 	Attempts int
 	Requeues int // see HeaderRequeueCount
 
@@ -68,12 +73,13 @@ func (l *Letter) fingerprint() fingerprint {
 // TraceID returns the id in the letter's W3C traceparent header, or "".
 func (l *Letter) TraceID() string { return field.TraceID(l.Headers) }
 
-// newLetter reads the two records that a letter may have: the headers that a
-// consumer wrote, and the broker's x-death. Either may be left over from earlier
-// in the message's life.
-func newLetter(d *broker.Delivery) *Letter {
-	h := d.Headers
-	l := &Letter{Message: d.Message, tag: d.Tag, Requeues: count(h[HeaderRequeueCount])}
+// Read returns the letter that m is, given a message that was delivered from a
+// dead-letter queue. The two share their headers and body.
+func Read(m *broker.Message) *Letter {
+	// A letter may have two records of failure: the headers that a consumer wrote,
+	// and the broker's x-death. Either may be left over from earlier in its life.
+	h := m.Headers
+	l := &Letter{Message: *m, Requeues: count(h[HeaderRequeueCount])}
 	l.Origin = Origin{field.Text(h[broker.HeaderOriginalQueue]), field.Text(h[broker.HeaderOriginalExchange]), field.Text(h[broker.HeaderOriginalRoutingKey])}
 	l.Stack, l.FailedAt = field.Text(h[broker.HeaderStackTrace]), failureTime(field.Text(h[broker.HeaderFailedAt]))
 	l.Attempts = count(h[broker.HeaderFailedAttempts])
@@ -82,18 +88,18 @@ func newLetter(d *broker.Delivery) *Letter {
 		l.Cause = cmp.Or(root, outer) // Spring's outer exception only says that a listener threw
 	}
 
-	sentHere := (l.Cause != "" || l.Attempts > 0) && cmp.Or(field.Text(h[broker.HeaderDeadLetterQueue]), d.Queue) == d.Queue
-	if death := lastDeath(h, d.Queue); death != nil {
+	sentHere := (l.Cause != "" || l.Attempts > 0) && cmp.Or(field.Text(h[broker.HeaderDeadLetterQueue]), m.Queue) == m.Queue
+	if death := lastDeath(h, m.Queue); death != nil {
 		at, _ := death["time"].(time.Time)
 		if !sentHere || !l.FailedAt.IsZero() && at.After(l.FailedAt) {
 			l.readDeath(death, at)
 		}
 	}
-	if l.Origin.Queue == d.Queue {
+	if l.Origin.Queue == m.Queue {
 		l.Origin = Origin{}
 	}
 	if l.FailedAt.IsZero() {
-		l.FailedAt = d.Timestamp
+		l.FailedAt, l.Undated = m.Timestamp, true
 	}
 	if year := l.FailedAt.Year(); year < 1971 || year > 9998 { // a publisher's milliseconds, say, taken for seconds
 		l.FailedAt = time.Time{}

@@ -1,13 +1,13 @@
 package deadletter
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"time"
 
 	"github.com/warren/warren/broker"
+	"github.com/warren/warren/internal/wait"
 )
 
 const (
@@ -25,26 +25,26 @@ const (
 // to someone who holds those before it, so a pass holds all that it does not
 // remove, keeps none of them in memory, and gives them back at its end.
 type pass struct {
-	*turn
-	hands hands
-	only  *Selection // of the filter, if it has one
+	*lockedQueue
+	held heldLetters
+	only *Selection // of the filter, if it has one
 
-	left   int  // letters of the turn that are yet to be taken
-	wanted int  // how many more it is to select
-	batch  int  // how many to take next
-	passed bool // it has reached letters that no earlier pass gave back
+	left         int  // letters that are yet to be taken
+	wanted       int  // how many more it is to select
+	batch        int  // how many to take next
+	reachedFresh bool // it has reached letters that no earlier pass gave back
 }
 
 // pass calls handle with each batch of the letters that f selects.
-func (t *turn) pass(ctx context.Context, f Filter, handle func(*pass, []*Letter) error) error {
-	if t.gone >= t.total {
+func (lq *lockedQueue) pass(ctx context.Context, f Filter, handle func(*pass, []*Letter) error) error {
+	if lq.removed >= lq.total {
 		return nil
 	}
 	p := &pass{
-		turn: t, hands: hands{queue: t.Queue, share: max(minShare, t.total/maxShares)},
-		left: t.total - t.gone, only: f.Only, wanted: f.most(), batch: firstBatch,
+		lockedQueue: lq, held: heldLetters{queue: lq.Queue, share: max(minShare, lq.total/maxShares)}, only: f.Only,
+		left: lq.total - lq.removed, wanted: f.most(), batch: firstBatch,
 	}
-	later, cancel := lingering(ctx)
+	later, cancel := wait.Outlast(ctx, grace)
 	defer cancel()
 
 	var err error
@@ -52,7 +52,7 @@ func (t *turn) pass(ctx context.Context, f Filter, handle func(*pass, []*Letter)
 	selects := f.matcher()
 	for err == nil && p.left+len(batch) > 0 && p.wanted > 0 {
 		most := p.left
-		if f.selectsAll() && t.passOver == nil {
+		if f.selectsAll() && lq.skip == nil {
 			most = min(most, p.wanted)
 		}
 		if len(batch) == 0 {
@@ -62,7 +62,8 @@ func (t *turn) pass(ctx context.Context, f Filter, handle func(*pass, []*Letter)
 		}
 		var letters []*Letter
 		for ; len(batch) > 0 && p.wanted > 0; batch = batch[1:] {
-			if l := newLetter(batch[0]); !p.sentBack(batch[0]) && selects(l) && (t.passOver == nil || !t.passOver(l)) {
+			l := Read(&batch[0].Message)
+			if l.tag = batch[0].Tag; !p.sentBack(batch[0]) && selects(l) && (lq.skip == nil || !lq.skip(l)) {
 				letters, p.wanted = append(letters, l), p.wanted-1
 			}
 		}
@@ -71,7 +72,7 @@ func (t *turn) pass(ctx context.Context, f Filter, handle func(*pass, []*Letter)
 		}
 		p.report(0)
 	}
-	if closeErr := p.close(later); closeErr != nil && (err == nil || errors.Is(err, errPassOver)) {
+	if closeErr := p.close(later); closeErr != nil && (err == nil || errors.Is(err, errHeldTooLong)) {
 		return closeErr
 	}
 	return err
@@ -80,21 +81,23 @@ func (t *turn) pass(ctx context.Context, f Filter, handle func(*pass, []*Letter)
 // report tells the progress, given how many letters are taken but still to be handled.
 func (p *pass) report(pending int) { p.progress(p.total-p.left-pending, p.total) }
 
-// sentBack reports whether d is a letter that this turn sent, which has failed
-// again and, by its priority, overtaken those that the turn began with.
-func (t *turn) sentBack(d *broker.Delivery) bool { return d.Headers[headerTurn] == t.mark }
+// sentBack reports whether d was replayed under this lock, has failed again and,
+// by its priority, has overtaken the letters that were there at the start.
+func (p *pass) sentBack(d *broker.Delivery) bool { return d.Headers[headerMark] == p.mark }
 
 // take returns the next batch, of at most the given size.
 func (p *pass) take(ctx context.Context, most int) ([]*broker.Delivery, error) {
 	n := min(p.batch, most)
-	batch, err := p.hands.take(ctx, n, p.lasting)
-	if err != nil {
-		return nil, fmt.Errorf("reading was cut short, and the broker has taken back what was held: %w", err)
+	batch, err := p.held.take(ctx, n, p.outlivesConsumers)
+	if err != nil && p.left == p.total && p.Broker.Status().Connected {
+		return nil, err // the broker refuses to let the queue be read
+	} else if err != nil {
+		return nil, p.cutShort(err)
 	}
 	bytes := 1
 	for _, d := range batch {
 		bytes += len(d.Body)
-		p.passed = !d.Redelivered
+		p.reachedFresh = !d.Redelivered
 		if !p.sentBack(d) {
 			p.left--
 		}
@@ -116,10 +119,13 @@ func (p *pass) take(ctx context.Context, most int) ([]*broker.Delivery, error) {
 
 // remove deletes a letter of the latest batch from the queue.
 func (p *pass) remove(l *Letter) {
-	p.hands.remove(l.tag)
-	p.gone++
+	p.held.remove(l.tag)
+	p.removed++
 	if p.only != nil {
 		p.only.remove(l)
+	}
+	if p.Removed != nil {
+		p.Removed(l)
 	}
 }
 
@@ -128,9 +134,13 @@ func (p *pass) close(ctx context.Context) error {
 	// A quorum queue puts what comes back behind what came back earlier. To keep
 	// the order, a pass that gives back any letter must take all of those too.
 	var err error
-	for err == nil && !p.classic && p.risk == "" && p.hands.holding() && p.left > 0 && !p.passed {
+	for err == nil && !p.classic && p.risk == "" && p.held.any() && p.left > 0 && !p.reachedFresh {
 		_, err = p.take(ctx, p.left)
 		p.report(0)
 	}
-	return cmp.Or(p.hands.giveBack(ctx), err)
+	if lost := p.held.giveBack(ctx); lost != nil {
+		p.unsure += p.held.mayReturn()
+		return p.cutShort(lost)
+	}
+	return err
 }

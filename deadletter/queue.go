@@ -9,21 +9,11 @@ package deadletter
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"time"
 
 	"github.com/warren/warren/broker"
 	"github.com/warren/warren/topology"
-)
-
-var (
-	// ErrBusy means that someone else is reading the queue. Nothing was done.
-	ErrBusy = errors.New("someone else is browsing or replaying it")
-
-	// ErrRisky means that looking at the queue may harm it, for the reason that
-	// the error gives. Nothing was done. See [Queue.AcceptRisk].
-	ErrRisky = errors.New("looking may do harm")
 )
 
 // Queue is a dead-letter queue. Broker and Name are required.
@@ -38,19 +28,24 @@ type Queue struct {
 	// AcceptRisk goes ahead where the error would be [ErrRisky].
 	AcceptRisk bool
 
-	// Wait is how long to wait for a turn before giving up with [ErrBusy]. The
-	// default is 10 seconds.
+	// Wait is how long to wait for someone else to finish before giving up with
+	// [ErrBusy]. The default is 10 seconds.
 	Wait time.Duration
 
 	// Progress, if set, is told now and then how many letters have been gone
-	// through, out of how many at most. It is called on the caller's goroutine.
+	// through, out of how many at most, starting with 0 once the wait is over.
+	// It is called on the caller's goroutine.
 	Progress func(done, total int)
+
+	// Removed, if set, is told of each letter that is replayed or discarded. It is
+	// called on the caller's goroutine.
+	Removed func(*Letter)
 }
 
 // Browse calls visit for each letter that f selects, in queue order, and removes
 // none. It stops at visit's first error, and returns it.
 func (q Queue) Browse(ctx context.Context, f Filter, visit func(*Letter) error) error {
-	return q.sweep(ctx, f, func(_ *pass, letters []*Letter) error {
+	return q.onePass(ctx, f, func(_ *pass, letters []*Letter) error {
 		for _, l := range letters {
 			if err := visit(l); err != nil {
 				return err
@@ -63,7 +58,7 @@ func (q Queue) Browse(ctx context.Context, f Filter, visit func(*Letter) error) 
 // Discard deletes the letters that f selects, for good, and returns how many.
 // The zero Filter selects them all.
 func (q Queue) Discard(ctx context.Context, f Filter) (n int, err error) {
-	err = q.sweep(ctx, f, func(p *pass, letters []*Letter) error {
+	err = q.onePass(ctx, f, func(p *pass, letters []*Letter) error {
 		for _, l := range letters {
 			p.remove(l)
 		}
@@ -73,14 +68,14 @@ func (q Queue) Discard(ctx context.Context, f Filter) (n int, err error) {
 	return n, err
 }
 
-// sweep takes a turn and makes one pass.
-func (q Queue) sweep(ctx context.Context, f Filter, handle func(*pass, []*Letter) error) error {
-	t, err := q.takeTurn(ctx, f)
+// onePass locks the queue and makes one pass.
+func (q Queue) onePass(ctx context.Context, f Filter, handle func(*pass, []*Letter) error) error {
+	lq, err := q.open(ctx, f)
 	if err != nil {
 		return err
 	}
-	defer t.end(ctx)
-	return t.pass(ctx, f, handle)
+	defer lq.unlock(ctx)
+	return lq.pass(ctx, f, handle)
 }
 
 func (q Queue) progress(done, total int) {

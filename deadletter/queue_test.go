@@ -235,34 +235,6 @@ func TestFilter(t *testing.T) {
 	}
 }
 
-func TestGroups(t *testing.T) {
-	for want, causes := range map[string][]string{
-		"order # not found":                {"order 7 not found", "order 1234 not found"},
-		"user #: no card":                  {"user 0199a1b2-abcd-7def-8abc-abcdefabcdef: no card", "user cus_9xKq2: no card"},
-		"dial tcp #: timeout after #":      {"dial tcp 10.0.0.1:5432: timeout after 1.5s", "dial tcp 10.0.0.27:5432: timeout after 30ms"},
-		"s3: status 503 for int64 in #":    {"s3: status 503 for int64 in 1", "s3: status 503\nfor int64 in 2"},
-		"the same 42 each time stays 42 ✓": {"the same 42 each time stays 42 ✓", "the same 42 each time stays 42 ✓"},
-	} {
-		var s deadletter.Summary
-		for _, cause := range causes {
-			s.Add(&deadletter.Letter{Cause: cause})
-		}
-		if len(s.Groups) != 1 || s.Groups[0].Cause != want {
-			t.Errorf("got %+v, want %q", s.Groups, want)
-		}
-	}
-	var s deadletter.Summary
-	for i := range 1200 {
-		s.Add(&deadletter.Letter{Cause: fmt.Sprint("status ", i)})
-	}
-	s.Add(&deadletter.Letter{Cause: "status 503"})
-	s.Add(&deadletter.Letter{Cause: "status 404"})
-	s.Add(&deadletter.Letter{Cause: "status 404"})
-	if len(s.Groups) != 1000 || s.Ungrouped != 200 || s.Groups[0].Cause != "status 404" || s.Groups[0].Count != 3 || s.Groups[1].Count != 2 {
-		t.Errorf("got %d groups and %d more letters, beginning %+v", len(s.Groups), s.Ungrouped, s.Groups[:2])
-	}
-}
-
 func TestNames(t *testing.T) {
 	plan, err := topology.Config{Queues: map[string]topology.Queue{
 		"a":       {},

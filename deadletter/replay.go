@@ -1,6 +1,7 @@
 package deadletter
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,22 +16,14 @@ import (
 )
 
 const (
-	// maxInFlight is how many letters are sent before any is removed, and so how
-	// many a crash can duplicate.
-	maxInFlight    = 1000
-	publishTimeout = time.Minute
-
 	// maxHold keeps a slow replay within the broker's consumer timeout, which is
 	// 30 minutes by default. After so long it gives back all and starts a new pass.
 	maxHold = 4 * time.Minute
 
 	maxReasons = 100
-
-	// headerTurn holds turn.mark.
-	headerTurn = "x-warren-replay"
 )
 
-var errPassOver = errors.New("the pass has held its letters long enough")
+var errHeldTooLong = errors.New("the pass has held its letters long enough")
 
 // ReplayOptions adjusts [Queue.Replay]. The zero value replays at full speed.
 type ReplayOptions struct {
@@ -39,6 +32,15 @@ type ReplayOptions struct {
 
 	// DryRun sends and removes nothing, and reports what would be.
 	DryRun bool
+
+	// To names a queue to send the letters to, in place of those they failed in.
+	// It also serves letters whose origin is unknown.
+	To string
+
+	// Edit, if set, changes each copy before it is sent, which is then marked with
+	// [HeaderEdited]. The copy is without its record of failure, and shares its
+	// body with the letter. An error leaves the letter in the queue, with that reason.
+	Edit func(*broker.Message) error
 }
 
 // Report is what a replay did.
@@ -47,6 +49,10 @@ type Report struct {
 
 	// Stayed counts the selected letters that could not be sent, by reason.
 	Stayed map[string]int `json:"stayed,omitempty"`
+
+	// Unsure is how many letters, at most, may now be in both queues, because an
+	// error hid whether the broker got their copy or their removal.
+	Unsure int `json:"unsure,omitempty"`
 }
 
 func (r *Report) stay(reason string) {
@@ -71,6 +77,15 @@ func (q Queue) Replay(ctx context.Context, f Filter, opts ReplayOptions) (Report
 	if !(opts.Rate >= 0) {
 		return Report{}, fmt.Errorf("a rate of %v is not a number of letters a second", opts.Rate)
 	}
+	if opts.To == q.Name {
+		return Report{}, fmt.Errorf("the letters are in queue %q already", q.Name)
+	}
+	if opts.To != "" {
+		// A user who may only write to it learns the rest from the publish.
+		if _, err := q.Broker.InspectQueue(ctx, opts.To); err != nil && !errors.Is(err, topology.ErrAccessRefused) {
+			return Report{}, err
+		}
+	}
 	r := &replay{ReplayOptions: opts, hold: maxHold}
 	err := r.run(ctx, q, f)
 	return r.Report, err
@@ -86,17 +101,17 @@ type replay struct {
 	threshold int
 
 	pace    *rate.Limiter     // nil at full speed
-	origins map[string]string // why each cannot be sent to, or ""
+	targets map[string]string // for each queue, why it cannot be sent to, or ""
 }
 
 func (r *replay) run(ctx context.Context, q Queue, f Filter) error {
-	t, err := q.takeTurn(ctx, f)
+	lq, err := q.open(ctx, f)
 	if err != nil {
 		return err
 	}
-	defer t.end(ctx)
-	if r.threshold > 0 && t.classic {
-		t.passOver = func(l *Letter) bool { return r.keepsTheHead(ctx, q.Broker, l) }
+	defer lq.unlock(ctx)
+	if r.threshold > 0 && lq.classic {
+		lq.skip = func(l *Letter) bool { return r.staysAtHead(ctx, q.Broker, l) }
 	}
 	step := maxInFlight
 	if r.Rate > 0 && !r.DryRun {
@@ -105,12 +120,12 @@ func (r *replay) run(ctx context.Context, q Queue, f Filter) error {
 	}
 	for limit := f.Limit; ; {
 		began, before := time.Now(), r.Replayed
-		err := t.pass(ctx, f, func(p *pass, letters []*Letter) error {
+		err := lq.pass(ctx, f, func(p *pass, letters []*Letter) error {
 			pending := len(letters)
 			for some := range slices.Chunk(letters, step) {
 				// A queue that counts returns is not made to take its letters back.
-				if r.pace != nil && t.risk == "" && r.Replayed > before && time.Since(began) > r.hold {
-					return errPassOver
+				if r.pace != nil && lq.risk == "" && r.Replayed > before && time.Since(began) > r.hold {
+					return errHeldTooLong
 				}
 				if err := r.send(ctx, p, some); err != nil {
 					return err
@@ -120,7 +135,7 @@ func (r *replay) run(ctx context.Context, q Queue, f Filter) error {
 			}
 			return nil
 		})
-		if !errors.Is(err, errPassOver) {
+		if r.Unsure = lq.unsure; !errors.Is(err, errHeldTooLong) {
 			return err
 		}
 		r.Stayed = nil // the next pass meets them again
@@ -133,14 +148,20 @@ func (r *replay) run(ctx context.Context, q Queue, f Filter) error {
 // send publishes copies of letters, and removes those that the broker confirms.
 func (r *replay) send(ctx context.Context, p *pass, letters []*Letter) error {
 	var going, staying []*Letter
+	var copies []*broker.Message
+	stay := func(l *Letter, reason string) {
+		r.stay(reason)
+		staying = append(staying, l)
+	}
 	for _, l := range letters {
 		if reason, err := r.obstacle(ctx, p.Broker, l); err != nil {
 			return err
 		} else if reason != "" {
-			r.stay(reason)
-			staying = append(staying, l)
+			stay(l, reason)
+		} else if m, err := r.copyOf(l); err != nil {
+			stay(l, fmt.Sprintf("it could not be edited: %v", err))
 		} else {
-			going = append(going, l)
+			going, copies = append(going, l), append(copies, m)
 		}
 	}
 	if r.DryRun {
@@ -152,27 +173,36 @@ func (r *replay) send(ctx context.Context, p *pass, letters []*Letter) error {
 			return err
 		}
 	}
-	err := p.move(ctx, going, r.copyOf, func(l *Letter, refusal error) {
+	err := p.move(ctx, going, copies, func(i int, refusal error) {
 		if refusal == nil {
 			r.Replayed++
-			return
+		} else {
+			stay(going[i], fmt.Sprintf("queue %q did not take it: %v", copies[i].RoutingKey, refusal))
 		}
-		r.stay(fmt.Sprintf("queue %q did not take it: %v", l.Origin.Queue, refusal))
-		staying = append(staying, l)
 	})
 	if err != nil || r.threshold == 0 {
 		return err
 	}
-	return p.move(ctx, staying, func(l *Letter) *broker.Message { return addressed(&l.Message, p.Name) }, func(_ *Letter, refusal error) {
-		if refusal != nil { // it stays at the head, where it would use up the count of every command
+	return p.moveToBack(ctx, staying)
+}
+
+// moveToBack keeps letters that the requeue command cannot send from using up the
+// count of every command. One that cannot be moved either is not counted.
+func (p *pass) moveToBack(ctx context.Context, letters []*Letter) error {
+	copies := make([]*broker.Message, len(letters))
+	for i, l := range letters {
+		copies[i] = addressed(&l.Message, p.Name)
+	}
+	return p.move(ctx, letters, copies, func(_ int, refusal error) {
+		if refusal != nil {
 			p.wanted++
 		}
 	})
 }
 
-// keepsTheHead reports whether l has to stay, and has a priority. A classic queue
+// staysAtHead reports whether l has to stay, and has a priority. A classic queue
 // may put its copy back in front, where it would use up the count of every command.
-func (r *replay) keepsTheHead(ctx context.Context, b broker.Broker, l *Letter) bool {
+func (r *replay) staysAtHead(ctx context.Context, b broker.Broker, l *Letter) bool {
 	if l.Priority == 0 {
 		return false
 	}
@@ -185,7 +215,7 @@ func (r *replay) keepsTheHead(ctx context.Context, b broker.Broker, l *Letter) b
 
 // obstacle returns why l cannot be replayed, or "".
 func (r *replay) obstacle(ctx context.Context, b broker.Broker, l *Letter) (string, error) {
-	queue := l.Origin.Queue
+	queue := cmp.Or(r.To, l.Origin.Queue)
 	switch {
 	case r.threshold > 0 && l.Requeues >= r.threshold:
 		return fmt.Sprintf("it has reached the threshold of %d requeues", r.threshold), nil
@@ -194,7 +224,7 @@ func (r *replay) obstacle(ctx context.Context, b broker.Broker, l *Letter) (stri
 	case queue == "" || len(queue) > field.MaxName:
 		return "its headers do not say which queue it came from", nil
 	}
-	reason, known := r.origins[queue]
+	reason, known := r.targets[queue]
 	if known {
 		return reason, nil
 	}
@@ -202,64 +232,33 @@ func (r *replay) obstacle(ctx context.Context, b broker.Broker, l *Letter) (stri
 	if _, err := b.InspectQueue(ctx, queue); errors.Is(err, topology.ErrNotFound) {
 		reason = fmt.Sprintf("queue %q no longer exists", queue)
 	}
-	if r.origins == nil || len(r.origins) >= maxGroups {
-		r.origins = map[string]string{}
+	if r.targets == nil || len(r.targets) >= maxGroups {
+		r.targets = map[string]string{}
 	}
-	r.origins[queue] = reason
+	r.targets[queue] = reason
 	return reason, ctx.Err()
 }
 
-// copyOf returns l as its origin's next delivery.
-func (r *replay) copyOf(l *Letter) *broker.Message {
+// copyOf returns l as the next delivery of the queue that it is sent to.
+func (r *replay) copyOf(l *Letter) (*broker.Message, error) {
 	m := l.Forward()
-	m.Exchange, m.RoutingKey, m.TTL, m.Transient = "", l.Origin.Queue, 0, false
-	m.Headers[broker.HeaderOriginalQueue] = l.Origin.Queue
-	m.Headers[broker.HeaderOriginalExchange] = l.Origin.Exchange
-	m.Headers[broker.HeaderOriginalRoutingKey] = l.Origin.RoutingKey
+	if r.Edit != nil {
+		original := l.Ref()
+		if err := r.Edit(m); err != nil {
+			return nil, err
+		}
+		m = m.Forward() // an edit cannot add a header that sends it elsewhere
+		m.Headers[HeaderEdited] = original
+	}
+	to := cmp.Or(r.To, l.Origin.Queue)
+	m.Exchange, m.RoutingKey, m.TTL, m.Delay, m.Transient, m.AllowUnroutable = "", to, 0, 0, false, false
+	m.Headers[broker.HeaderOriginalQueue] = to
+	if l.Origin != (Origin{}) {
+		m.Headers[broker.HeaderOriginalExchange] = l.Origin.Exchange
+		m.Headers[broker.HeaderOriginalRoutingKey] = l.Origin.RoutingKey
+	}
 	if r.threshold > 0 {
 		m.Headers[HeaderRequeueCount] = int32(l.Requeues + 1)
 	}
-	return m
-}
-
-// move replaces letters with their copies, and tells done of each that has moved
-// or was refused. It returns an error if the fate of any is unknown.
-func (p *pass) move(ctx context.Context, letters []*Letter, copyOf func(*Letter) *broker.Message, done func(l *Letter, refusal error)) error {
-	if len(letters) == 0 || ctx.Err() != nil {
-		return ctx.Err()
-	}
-	// If the broker has taken the letters back, sending them would duplicate them.
-	if err := p.hands.sync(ctx); err != nil {
-		return fmt.Errorf("queue %q: the replay was cut short; what was not sent is still there: %w", p.Name, err)
-	}
-	copies := make([]*broker.Message, len(letters))
-	for i, l := range letters {
-		copies[i] = copyOf(l)
-		if delete(copies[i].Headers, headerTurn); l.Priority > 0 {
-			copies[i].Headers[headerTurn] = p.mark
-		}
-	}
-	ctx, linger := lingering(ctx)
-	defer linger()
-	ctx, cancel := context.WithTimeout(ctx, publishTimeout)
-	defer cancel()
-	var failure error
-	for i, err := range broker.PublishEach(ctx, p.Broker, copies...) {
-		switch {
-		case err == nil:
-			p.remove(letters[i])
-			done(letters[i], nil)
-		case refused(err):
-			done(letters[i], err)
-		case failure == nil:
-			failure = fmt.Errorf("sending to queue %q: %w; the letters are still in %q", copies[i].RoutingKey, err, p.Name)
-		}
-	}
-	return failure
-}
-
-// refused reports whether err is about one message, which the broker does not have.
-func refused(err error) bool {
-	return !errors.Is(err, broker.ErrOutcomeUnknown) &&
-		(errors.Is(err, broker.ErrUnroutable) || errors.Is(err, broker.ErrRefused) || errors.Is(err, broker.ErrInvalid))
+	return m, nil
 }

@@ -95,7 +95,8 @@ func (s *requeuer) Handle(ctx context.Context, m *warren.Message) error {
 	}
 	s.awaitLetters(ctx, c.DeadLetterQueue)
 
-	// It gives back only letters that it cannot move, so it wears no other's delivery limit.
+	// The risk is accepted because the command gives back only the letters that it
+	// cannot move. No other letter comes closer to a delivery limit.
 	q, r := Queue{Broker: s.router.Broker(), Name: c.DeadLetterQueue, AcceptRisk: true}, &replay{threshold: s.Threshold}
 	err := r.run(ctx, q, f)
 	if log := s.router.Logger().With("queue", q.Name, "requeued", r.Replayed); len(r.Stayed) > 0 {

@@ -2,35 +2,41 @@ package deadletter
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
-	"regexp"
+	"sort"
 	"strings"
 	"time"
 
+	"github.com/warren/warren/deadletter/internal/cause"
 	"github.com/warren/warren/internal/field"
 	"github.com/warren/warren/internal/text"
 )
 
-const maxGroups, maxGroupCause = 1000, 400
+const (
+	maxGroups = 1000
+
+	// maxRareGroups bounds the groups that are counted, without their text, in case
+	// they outgrow one of the largest. Past it, the counting of those starts again.
+	maxRareGroups = 100_000
+)
 
 // Summary counts letters by cause. The zero value is empty.
 type Summary struct {
 	Letters int `json:"letters"`
 
-	// Groups holds at most 1,000 groups, the largest first. Ungrouped counts
+	// Groups holds the 1,000 largest groups, the largest first. Ungrouped counts
 	// the letters of any more.
 	Groups    []Group `json:"groups"`
 	Ungrouped int     `json:"ungrouped"`
 
-	places map[string]int // in Groups, by id
+	places map[string]int   // in Groups, by id
+	rare   map[string]Group // those outside Groups, by id
 }
 
-// Group is the letters from one queue whose causes differ at most in numbers
-// and ids. Status and error codes do tell causes apart.
+// Group is the letters from one queue whose causes differ at most in numbers, ids
+// and e-mail addresses. Status and error codes do tell causes apart.
 type Group struct {
 	ID    string `json:"id"`    // for Filter.Group; the same from one look to the next
-	Cause string `json:"cause"` // with # for numbers and ids, if any differ
+	Cause string `json:"cause"` // with # for what differs, and for e-mail addresses
 	Queue string `json:"queue"` // the origin; empty if unknown
 	Count int    `json:"count"`
 
@@ -50,65 +56,65 @@ func (q Queue) Summarize(ctx context.Context, f Filter) (*Summary, error) {
 
 // Add counts one more letter, and returns the ID of its group.
 func (s *Summary) Add(l *Letter) string {
+	if s.places == nil {
+		s.places, s.rare = map[string]int{}, map[string]Group{}
+	}
 	s.Letters++
-	id, cause, pattern := l.group()
-	i, known := s.places[id]
-	if !known {
-		if len(s.Groups) == maxGroups {
+	c := cause.Of(l.Cause)
+	id := c.Group(l.Origin.Queue)
+	place, listed := s.places[id]
+	if !listed {
+		g := s.rare[id]
+		g.ID = id
+		if place = len(s.Groups); place < maxGroups {
+			s.Groups = append(s.Groups, Group{})
+		} else if place--; g.Count < s.Groups[place].Count {
 			s.Ungrouped++
+			s.keepRare(g.with(l.FailedAt))
 			return id
+		} else { // with this letter, it outgrows the smallest
+			s.Ungrouped += s.Groups[place].Count - g.Count
+			s.keepRare(s.Groups[place])
 		}
-		if s.places == nil {
-			s.places = map[string]int{}
+		delete(s.rare, id)
+		if g.Queue = strings.Clone(text.Cut(l.Origin.Queue, field.MaxName)); g.Count == 0 {
+			g.Cause = strings.Clone(c.Line)
 		}
-		i = len(s.Groups)
-		s.Groups = append(s.Groups, Group{ID: id, Cause: strings.Clone(cause), Queue: text.Cut(l.Origin.Queue, field.MaxName)})
+		s.Groups[place] = g
 	}
-	g := s.Groups[i]
-	if g.Count++; g.Cause != cause {
-		g.Cause = pattern
+	g := s.Groups[place].with(l.FailedAt)
+	if g.Cause != c.Line {
+		g.Cause = c.Pattern
 	}
-	if at := l.FailedAt; at.After(g.Last) {
+
+	// It changes places with the first of the groups that it has outgrown.
+	ahead := sort.Search(place, func(i int) bool { return s.Groups[i].Count < g.Count })
+	s.Groups[place], s.places[s.Groups[ahead].ID] = s.Groups[ahead], place
+	s.Groups[ahead], s.places[id] = g, ahead
+	return id
+}
+
+// keepRare goes on counting a group that is not among the largest.
+func (s *Summary) keepRare(g Group) {
+	if len(s.rare) >= maxRareGroups {
+		clear(s.rare)
+	}
+	g.Cause, g.Queue = "", ""
+	s.rare[g.ID] = g
+	delete(s.places, g.ID)
+}
+
+// with returns g with one more letter, which failed at the given time.
+func (g Group) with(at time.Time) Group {
+	g.Count++
+	if at.After(g.Last) {
 		g.Last = at
 	}
-	if at := l.FailedAt; !at.IsZero() && (g.First.IsZero() || at.Before(g.First)) {
+	if !at.IsZero() && (g.First.IsZero() || at.Before(g.First)) {
 		g.First = at
 	}
-	for ; i > 0 && s.Groups[i-1].Count < g.Count; i-- {
-		s.Groups[i] = s.Groups[i-1]
-		s.places[s.Groups[i].ID] = i
-	}
-	s.Groups[i], s.places[id] = g, i
-	return id
+	return g
 }
 
 // Group returns the ID of the letter's [Group].
-func (l *Letter) Group() string {
-	id, _, _ := l.group()
-	return id
-}
-
-var (
-	uuids = regexp.MustCompile(`[[:xdigit:]]{8}(?:-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}`)
-	// In turn: a code, a number with its unit, and an id such as cus_81k or A1B2.
-	variable = regexp.MustCompile(`(?i:\b(?:status|code|http|sqlstate|errno|error)[ :=]+\d\w{0,4}\b)|\b\d+(?:[.:]\d+)*\w*|\b\w+\d\w*`)
-	notAnID  = regexp.MustCompile(`[ :=]|^(?i:[a-z]\d|u?int\d+|float\d+|utf\d+|sha\d+|base64|x509|ipv\d|http\d|oauth2)$`)
-)
-
-// group returns the letter's cause on one line, that with its variable parts
-// masked, and the id that the latter makes.
-func (l *Letter) group() (id, cause, pattern string) {
-	cause = strings.Join(strings.Fields(text.Cut(l.Cause, 4*maxGroupCause)), " ")
-	pattern = cause
-	if strings.ContainsAny(cause, "0123456789") {
-		pattern = variable.ReplaceAllStringFunc(uuids.ReplaceAllLiteralString(cause, "#"), func(word string) string {
-			if word[0] > '9' && notAnID.MatchString(word) {
-				return word
-			}
-			return "#"
-		})
-	}
-	cause, pattern = text.Cut(cause, maxGroupCause), text.Cut(pattern, maxGroupCause)
-	sum := sha256.Sum256([]byte(l.Origin.Queue + "\n" + pattern))
-	return hex.EncodeToString(sum[:5]), cause, pattern
-}
+func (l *Letter) Group() string { return cause.Of(l.Cause).Group(l.Origin.Queue) }

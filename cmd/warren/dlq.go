@@ -66,7 +66,7 @@ func (r *reading) do(doing string, f func() error) error {
 	ctx := r.cmd.Context()
 	for {
 		var erase func()
-		r.queue.Progress, erase = r.progress(doing)
+		r.queue.Progress, r.queue.Removed, erase = r.letterProgress(doing, r.filter.Only)
 		err := f()
 		erase()
 		if err == nil {
@@ -90,7 +90,7 @@ func (r *reading) noteConsumers() {
 
 // none returns the error for a filter that selected no letter. An empty queue is no error.
 func (r *reading) none() error {
-	if f := r.filter; len(f.IDs) > 0 || f.Cause+f.Group+f.Type != "" || !f.Since.IsZero() || !f.Until.IsZero() {
+	if f := r.filter; len(f.IDs) > 0 || f.Search+f.Cause+f.Group+f.Type != "" || !f.Since.IsZero() || !f.Until.IsZero() {
 		return attention("no letter in %q matches", r.queue.Name)
 	}
 	return nil
@@ -106,17 +106,21 @@ func (a *app) replayCommand() *cobra.Command {
 A letter is removed only once the broker has its copy, so it is safe to
 interrupt. One whose origin is unknown, gone or full stays, and is reported.`,
 		Example: `  warren dlq replay billing.dlq --cause timeout --since 2h --dry-run
-  warren dlq replay billing.dlq --all --rate 50`,
+  warren dlq replay billing.dlq --all --rate 50
+  warren dlq replay billing.dlq --search 4711 --to billing.v2`,
 	}, func(r *reading, _ []string) error {
 		if r.cmd.Flags().Changed("rate") && !(opts.Rate > 0) {
 			return usageError("--rate must be above 0")
+		}
+		if r.cmd.Flags().Changed("to") && strings.TrimSpace(opts.To) == "" {
+			return usageError("--to is empty")
 		}
 		var report deadletter.Report
 		err := r.do("Replaying", func() (err error) {
 			report, err = r.queue.Replay(r.cmd.Context(), r.filter, opts)
 			return err
 		})
-		if err != nil && report.Replayed == 0 {
+		if err != nil && report.Replayed+report.Unsure == 0 {
 			return err
 		}
 		stayed := 0
@@ -135,6 +139,9 @@ interrupt. One whose origin is unknown, gone or full stays, and is reported.`,
 			for _, reason := range slices.Sorted(maps.Keys(report.Stayed)) {
 				fmt.Fprintf(w, "%s %s: %s\n", number(report.Stayed[reason]), stay, line(reason))
 			}
+			if report.Unsure > 0 {
+				fmt.Fprintf(w, "Up to %s may now be in both queues.\n", counted(report.Unsure, "letter"))
+			}
 		}))
 		switch {
 		case err != nil:
@@ -147,6 +154,7 @@ interrupt. One whose origin is unknown, gone or full stays, and is reported.`,
 		return nil
 	})
 	requireSelection(cmd)
+	cmd.Flags().StringVar(&opts.To, "to", "", "send them to `QUEUE`, not to the queues they failed in")
 	cmd.Flags().Float64Var(&opts.Rate, "rate", 0, "at most `N` letters a second")
 	cmd.Flags().BoolVar(&opts.DryRun, "dry-run", false, "only say what would be replayed")
 	return cmd

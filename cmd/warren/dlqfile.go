@@ -33,7 +33,10 @@ func (a *app) exportCommand() *cobra.Command {
 		var err error
 		switch {
 		case len(args) > 0 && args[0] != "-":
-			if err = writeNew(args[0], export); err == nil {
+			if err = writeNew(args[0], export); err == nil && n == 0 {
+				err = os.Remove(args[0]) // an empty file would only be in the way of the next export
+			}
+			if err == nil {
 				err = a.tally("Exported", n, nil)
 			}
 		case isTerminal(a.stdout):

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 	"time"
 
@@ -22,7 +21,7 @@ import (
 const (
 	listedGroups = 30
 	maxShown     = 1000 // letters, which are kept until the look is over
-	shownBody    = 64 << 10
+	shownBody    = 2 << 20
 )
 
 func (a *app) listCommand() *cobra.Command {
@@ -89,6 +88,7 @@ type shownLetter struct {
 	Cause    string            `json:"cause"`
 	Origin   deadletter.Origin `json:"origin"`
 	FailedAt time.Time         `json:"failedAt,omitzero"`
+	Undated  bool              `json:"undated,omitempty"`
 	Attempts int               `json:"attempts"`
 	Requeues int               `json:"requeues"`
 	TraceID  string            `json:"traceId,omitempty"`
@@ -118,8 +118,8 @@ func (a *app) showCommand() *cobra.Command {
 					return nil
 				}
 				l.Attempt, l.Redelivered = 0, false // of this look, not of the letter
-				message, err := msgjson.Marshal(&l.Message)
-				shown = append(shown, shownLetter{l.Ref(), l.Group(), l.Cause, l.Origin, l.FailedAt, l.Attempts, l.Requeues, l.TraceID(), message})
+				message, err := msgjson.MarshalDelivered(&l.Message)
+				shown = append(shown, shownLetter{l.Ref(), l.Group(), l.Cause, l.Origin, l.FailedAt, l.Undated, l.Attempts, l.Requeues, l.TraceID(), message})
 				return err
 			})
 		})
@@ -135,16 +135,26 @@ func (a *app) showCommand() *cobra.Command {
 
 func describeLetter(l *deadletter.Letter) string {
 	var w strings.Builder
-	failed := ""
-	if !l.FailedAt.IsZero() {
-		failed = fmt.Sprintf("%s (%s)", l.FailedAt.Local().Format(time.DateTime+" MST"), age(l.FailedAt))
+	when := func(t time.Time) string {
+		if t.IsZero() {
+			return ""
+		}
+		return fmt.Sprintf("%s (%s)", t.Local().Format(time.DateTime+" MST"), age(t))
 	}
-	table(&w, nil, slices.DeleteFunc([][]any{
-		{"Id", l.ID}, {"Ref", l.Ref()}, {"Type", l.Type}, {"Failed", failed},
+	failed := when(l.FailedAt)
+	if l.Undated {
+		failed = ""
+	}
+	facts := display.Rows([]display.Row{
+		{"Id", l.ID}, {"Ref", l.Ref()}, {"Failed", failed}, {"Published", when(l.Timestamp)},
 		{"Queue", cmp.Or(l.Origin.Queue, "(unknown)")}, {"Exchange", l.Origin.Exchange}, {"Routing key", l.Origin.RoutingKey},
-		{"Attempts", l.Attempts}, {"Requeues", l.Requeues}, {"Trace", l.TraceID()}, {"Correlation", l.CorrelationID},
-		{"Content", strings.TrimSpace(l.ContentType + " " + l.ContentEncoding)}, {"App", l.AppID}, {"Reply to", l.ReplyTo}, {"Priority", int(l.Priority)},
-	}, func(row []any) bool { return row[1] == "" || row[1] == 0 }))
+		{"Attempts", display.Count(l.Attempts)}, {"Requeues", display.Count(l.Requeues)}, {"Trace", l.TraceID()},
+	}...)
+	var rows [][]any
+	for _, row := range append(facts, display.Properties(&l.Message)...) {
+		rows = append(rows, []any{row[0], row[1]})
+	}
+	table(&w, nil, rows)
 
 	// Indented, a letter's own text cannot pass for a heading or another letter.
 	section := func(title, content string) {
@@ -159,10 +169,13 @@ func describeLetter(l *deadletter.Letter) string {
 		fmt.Fprintf(&headers, "%s: %s\n", row[0], row[1])
 	}
 	section("Headers", headers.String())
-	body, omitted := display.Body(l.Body, shownBody)
-	if omitted > 0 {
-		body += fmt.Sprintf("\n... and %s; --json has them all", counted(omitted, "more byte"))
+	body, about := display.Body(&l.Message, shownBody), counted(len(l.Body), "byte")
+	if body.Omitted > 0 {
+		body.Text += fmt.Sprintf("\n... and %s; --json has them all", counted(body.Omitted, "more byte"))
 	}
-	section(fmt.Sprintf("Body (%s)", counted(len(l.Body), "byte")), cmp.Or(body, "(empty)"))
+	if body.Note != "" {
+		about += "; " + body.Note
+	}
+	section(fmt.Sprintf("Body (%s)", about), cmp.Or(body.Text, "(empty)"))
 	return w.String()
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/warren/warren/internal/settings"
 )
 
-var filterFlags = []string{"id", "cause", "group", "type", "since", "until", "count"}
+var filterFlags = []string{"id", "search", "cause", "group", "type", "since", "until", "count"}
 
 // addFilterFlags has flags fill f. An empty value, as an unset shell variable
 // gives, is an error and never selects everything.
@@ -31,6 +31,7 @@ func addFilterFlags(cmd *cobra.Command, f *deadletter.Filter) {
 	}
 	text := func(to *string) func(string) error { return func(s string) error { *to = s; return nil } }
 	add("id", "only the letter with this `ID` or ref; may be repeated", func(s string) error { f.IDs = append(f.IDs, s); return nil })
+	add("search", "only letters with `TEXT` in the body, headers, ids or cause, in any case", text(&f.Search))
 	add("cause", "only letters whose cause contains `TEXT`, in any case", text(&f.Cause))
 	add("group", "only the `GROUP` that list shows", text(&f.Group))
 	add("type", "only letters of this message `TYPE`", text(&f.Type))

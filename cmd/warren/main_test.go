@@ -71,6 +71,7 @@ func TestOnCall(t *testing.T) {
 	rabbittest.Must(t, json.Unmarshal([]byte(sh.run("dlq list --json --since 1h "+dlq, 0)), &s))
 	sh.run("dlq show "+dlq+" --group "+s.Groups[1].ID, 0, "m1", "body: declined")
 	sh.run("dlq show --json "+dlq+" m2", 0, `"cause": "order 2 timed out"`)
+	sh.run("dlq show "+dlq+" --search BODY:DECL", 0, "m1", "Published")
 	sh.run("dlq show "+dlq+" m9", exitAttention, "no letter")
 	sh.run("dlq list "+dlq+" --until 1d", exitAttention, "no letter")
 
@@ -81,6 +82,7 @@ func TestOnCall(t *testing.T) {
 	}
 
 	path := filepath.Join(t.TempDir(), "letters.jsonl")
+	sh.run("dlq export --search nowhere "+dlq+" "+path, exitAttention, "no letter")
 	sh.run("dlq export "+dlq+" "+path, 0, "Exported 2 letters")
 	sh.run("dlq export "+dlq+" "+path, exitFailed, "replaces no file")
 	piped := shell{t, sh.run("dlq export --id m1 "+dlq, 0)}
@@ -91,6 +93,9 @@ func TestOnCall(t *testing.T) {
 	piped.run("dlq import "+dlq, 0, "Imported 1 letter.")
 	shell{t, `{"v":1}`}.run("dlq import "+dlq, 0)
 	sh.run("dlq replay --all "+dlq, exitAttention, "Replayed 3 letters", "1 stayed: its headers do not say")
+
+	sh.run("dlq replay --all --dry-run --to "+work+" "+dlq, 0, "Would replay 1 letter.")
+	sh.run("dlq replay --all --to= "+dlq, exitUsage, "--to is empty")
 
 	sh.run("dlq list "+work, exitUsage, "delivery limit of 20", "You may have meant", "--accept-risk")
 	sh.run("dlq list --accept-risk "+work, 0, "3 letters")

@@ -9,9 +9,6 @@ import (
 	"unicode"
 	"unicode/utf16"
 
-	"github.com/dustin/go-humanize"
-	"github.com/dustin/go-humanize/english"
-
 	"github.com/warren/warren/internal/display"
 )
 
@@ -60,9 +57,9 @@ func line(s string) string { return display.Line(s) }
 func block(s string) string { return display.Block(s) }
 
 // counted returns a number with its noun, as in "1,200 letters".
-func counted(n int, noun string) string { return number(n) + " " + english.PluralWord(n, noun, "") }
+func counted(n int, noun string) string { return display.Counted(n, noun) }
 
-func number(n int) string { return humanize.Comma(int64(n)) }
+func number(n int) string { return display.Number(n) }
 
 // inertJSON escapes the control characters that JSON allows in a string, such as
 // those that reverse text. The value stays the same.

@@ -23,18 +23,18 @@ type lookView struct {
 }
 
 type letterView struct {
-	Ref      string      `json:"ref"`
-	ID       string      `json:"id"`
-	Type     string      `json:"type"`
-	Queue    string      `json:"queue"`
-	FailedAt time.Time   `json:"failedAt,omitzero"`
-	Cause    string      `json:"cause"`
-	Stack    string      `json:"stack"`
-	Facts    [][2]string `json:"facts"`
-	Headers  [][2]string `json:"headers"`
-	Body     string      `json:"body"`
-	Size     int         `json:"size"`
-	Omitted  int         `json:"omitted"`
+	Ref      string        `json:"ref"`
+	ID       string        `json:"id"`
+	Type     string        `json:"type"`
+	Queue    string        `json:"queue"`
+	FailedAt time.Time     `json:"failedAt,omitzero"`
+	Cause    string        `json:"cause"`
+	Stack    string        `json:"stack"`
+	Facts    [][2]string   `json:"facts"`
+	Headers  []display.Row `json:"headers"`
+	Body     string        `json:"body"`
+	Size     int           `json:"size"`
+	Omitted  int           `json:"omitted"`
 }
 
 func look(ctx context.Context, q deadletter.Queue, req request) (any, error) {
@@ -66,7 +66,8 @@ func viewOf(l *deadletter.Letter) letterView {
 		Cause: display.Block(l.Cause), Stack: display.Block(l.Stack), Size: len(l.Body),
 		Headers: display.Headers(l.Headers, broker.HeaderStackTrace),
 	}
-	v.Body, v.Omitted = display.Body(l.Body, shownBody)
+	body := display.Body(&l.Message, shownBody)
+	v.Body, v.Omitted = body.Text, body.Omitted
 	v.Facts = slices.DeleteFunc([][2]string{
 		{"Queue", l.Origin.Queue}, {"Exchange", l.Origin.Exchange}, {"Routing key", l.Origin.RoutingKey},
 		{"Attempts", strconv.Itoa(l.Attempts)}, {"Requeues", strconv.Itoa(l.Requeues)},

@@ -3,18 +3,18 @@
 package display
 
 import (
-	"bytes"
-	"encoding/hex"
-	"encoding/json"
-	"fmt"
-	"maps"
-	"slices"
 	"strconv"
 	"strings"
-	"time"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 )
+
+// spellingMarks are invisible, and part of how Persian, Hebrew, Arabic and emoji are
+// written: the two joiners and the three marks of direction.
+const spellingMarks = "\u200c\u200d\u200e\u200f\u061c"
 
 // Line spells out the control characters in s, and any bytes that are not UTF-8.
 func Line(s string) string { return escape(s, "") }
@@ -23,87 +23,27 @@ func Line(s string) string { return escape(s, "") }
 func Block(s string) string { return escape(strings.ReplaceAll(s, "\r\n", "\n"), "\n\t") }
 
 func escape(s, keep string) string {
+	if !strings.ContainsFunc(s, func(r rune) bool { return r < ' ' || r > '~' }) {
+		return s
+	}
 	var out strings.Builder
-	for len(s) > 0 {
+	for previous := rune(0); len(s) > 0; {
 		r, size := utf8.DecodeRuneInString(s)
-		if r == utf8.RuneError && size == 1 || !unicode.IsGraphic(r) && !strings.ContainsRune(keep, r) {
+		shows := unicode.IsGraphic(r) || strings.ContainsRune(keep, r) ||
+			previous > unicode.MaxASCII && strings.ContainsRune(spellingMarks, r)
+		if shows && (r != utf8.RuneError || size > 1) {
+			out.WriteString(s[:size])
+		} else {
 			quoted := strconv.Quote(s[:size])
 			out.WriteString(quoted[1 : len(quoted)-1])
-		} else {
-			out.WriteString(s[:size])
 		}
-		s = s[size:]
+		s, previous = s[size:], r
 	}
 	return out.String()
 }
 
-// Body shows the start of a body, indented if it is JSON and as a hex dump if it
-// is not text. It also returns how many bytes it left out.
-func Body(body []byte, limit int) (text string, omitted int) {
-	if !utf8.Valid(body) || bytes.IndexByte(body, 0) >= 0 {
-		shown := body[:min(len(body), limit/16)]
-		return strings.TrimSuffix(hex.Dump(shown), "\n"), len(body) - len(shown)
-	}
-	if len(body) > limit {
-		shown := strings.ToValidUTF8(string(body[:limit]), "")
-		return Block(shown), len(body) - len(shown)
-	}
-	var indented bytes.Buffer
-	if shallow(body) && json.Indent(&indented, body, "", "  ") == nil {
-		body = indented.Bytes()
-	}
-	return Block(string(body)), 0
-}
+// Number returns n with commas, as in "1,200".
+func Number(n int) string { return humanize.Comma(int64(n)) }
 
-// shallow reports whether indenting would keep JSON to a few times its size.
-func shallow(body []byte) bool {
-	depth, quoted := 0, false
-	for i := 0; i < len(body) && depth <= 16; i++ {
-		switch c := body[i]; {
-		case c == '\\':
-			i++
-		case c == '"':
-			quoted = !quoted
-		case quoted:
-		case c == '[' || c == '{':
-			depth++
-		case c == ']' || c == '}':
-			depth--
-		}
-	}
-	return depth <= 16
-}
-
-// Headers returns each header's name and value on one line, sorted by name.
-func Headers(headers map[string]any, except ...string) [][2]string {
-	rows := [][2]string{}
-	for _, name := range slices.Sorted(maps.Keys(headers)) {
-		if !slices.Contains(except, name) {
-			rows = append(rows, [2]string{Line(name), value(headers[name])})
-		}
-	}
-	return rows
-}
-
-func value(v any) string {
-	var parts []string
-	switch v := v.(type) {
-	case nil:
-		return "null"
-	case []byte:
-		return Line(string(v))
-	case time.Time:
-		return v.UTC().Format(time.RFC3339)
-	case []any:
-		for _, element := range v {
-			parts = append(parts, value(element))
-		}
-		return "[" + strings.Join(parts, ", ") + "]"
-	case map[string]any:
-		for _, row := range Headers(v) {
-			parts = append(parts, row[0]+": "+row[1])
-		}
-		return "{" + strings.Join(parts, ", ") + "}"
-	}
-	return Line(fmt.Sprintf("%+v", v))
-}
+// Counted returns a number with its noun, as in "1,200 letters".
+func Counted(n int, noun string) string { return Number(n) + " " + english.PluralWord(n, noun, "") }

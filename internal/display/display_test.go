@@ -1,11 +1,14 @@
 package display_test
 
 import (
+	"bytes"
+	"compress/gzip"
 	"fmt"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/warren/warren/broker"
 	"github.com/warren/warren/internal/display"
 )
 
@@ -19,19 +22,38 @@ func TestControlsAreSpelledOut(t *testing.T) {
 	}
 }
 
+func TestJoinersStayInsideTheirScript(t *testing.T) {
+	if got, want := display.Line("می\u200cخواهم a\u200cb"), "می\u200cخواهم "+`a\u200cb`; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
 func TestBody(t *testing.T) {
-	deep := strings.Repeat("[", 20) + strings.Repeat("]", 20)
+	var packed bytes.Buffer
+	w := gzip.NewWriter(&packed)
+	_, _ = w.Write([]byte("Zo\xeb"))
+	_ = w.Close()
 	for _, c := range []struct {
-		body, want string
-		omitted    int
+		body, contentType, encoding string
+		want                        display.ShownBody
 	}{
-		{`{"n":9007199254740993}`, "{\n  \"n\": 9007199254740993\n}", 0},
-		{deep, deep, 0},
-		{"a" + strings.Repeat("é", 40), "a" + strings.Repeat("é", 31), 18},
-		{"\x00\x01ABCD", "00000000  00 01 41 42                                       |..AB|", 2},
+		{body: `{"n":9007199254740993}`, want: display.ShownBody{Text: "{\n  \"n\": 9007199254740993\n}", Form: display.FormJSON}},
+		{body: "a" + strings.Repeat("é", 40), want: display.ShownBody{Text: "a" + strings.Repeat("é", 31), Form: display.FormText, Omitted: 18}},
+		{body: "\x00\x01ABCD", want: display.ShownBody{Text: "00000000  00 01 41 42                                       |..AB|", Form: display.FormHex, Omitted: 2}},
+		{packed.String(), "text/plain; charset=iso-8859-1", "gzip", display.ShownBody{Text: "Zoë", Form: display.FormText, Note: "unpacked from gzip"}},
+		{body: "Zo\xeb", want: display.ShownBody{Text: `Zo\xeb`, Form: display.FormText, Note: "the body is not valid UTF-8: byte 0xeb at offset 2"}},
+		{"plain after all", "", "gzip", display.ShownBody{Text: "plain after all", Form: display.FormText, Note: "reading the gzip body: gzip: invalid header"}},
 	} {
-		if got, omitted := display.Body([]byte(c.body), 64); got != c.want || omitted != c.omitted {
-			t.Errorf("%q: got %q without %d bytes", c.body, got, omitted)
+		if got := display.Body(&broker.Message{Body: []byte(c.body), ContentType: c.contentType, ContentEncoding: c.encoding}, 64); got != c.want {
+			t.Errorf("%q: got %+v", c.body, got)
+		}
+	}
+}
+
+func TestIndentingStaysInProportion(t *testing.T) {
+	for depth, want := range map[int]bool{20: true, 5000: false} {
+		if _, got := display.Indent([]byte(strings.Repeat("[", depth) + strings.Repeat("]", depth))); got != want {
+			t.Errorf("%d deep: indented is %v", depth, got)
 		}
 	}
 }

@@ -20,17 +20,17 @@ const (
 	harmlessLimit  = 1_000_000
 )
 
-// shape is what matters about a queue to someone who looks into it.
-type shape struct {
-	classic bool   // it puts letters back in their places, and counts no returns
-	lasting bool   // it is known to outlive a consumer
-	risk    string // why looking may harm it, if it may
+// traits is what matters about a queue to someone who looks into it.
+type traits struct {
+	classic           bool   // it puts letters back in their places, and counts no returns
+	outlivesConsumers bool   // it is known not to be auto-delete
+	risk              string // why looking may harm it, if it may
 }
 
-// shape finds out how the queue was declared. AMQP cannot ask that, but declaring
+// findTraits finds out how the queue was declared. AMQP cannot ask that, but declaring
 // an existing queue changes nothing and names the first difference. So it starts
 // from what Warren would declare, and corrects one difference at a time.
-func (q Queue) shape(ctx context.Context) (shape, error) {
+func (q Queue) findTraits(ctx context.Context) (traits, error) {
 	args := topology.Arguments{argType: string(topology.Quorum), argLimit: int64(generatedLimit)}
 	corrected := map[string]bool{}
 	for {
@@ -38,25 +38,25 @@ func (q Queue) shape(ctx context.Context) (shape, error) {
 		conflict, differs := errors.AsType[*topology.ConflictError](err)
 		switch {
 		case err == nil:
-			return shape{lasting: true, risk: q.limitRisk(args[argLimit])}, nil
+			return traits{outlivesConsumers: true, risk: q.limitRisk(args[argLimit])}, nil
 		case errors.Is(err, topology.ErrAccessRefused):
-			return shape{risk: "without the configure permission there is no telling whether it is a quorum queue, " +
+			return traits{risk: "without the configure permission there is no telling whether it is a quorum queue, " +
 				"where each look changes the order and counts against a delivery limit"}, nil
 		case errors.Is(err, topology.ErrLocked): // exclusive, and ours, since it could be inspected
-			return shape{classic: true}, nil
+			return traits{classic: true}, nil
 		case !differs:
-			return shape{}, err
+			return traits{}, err
 		}
 		name, have := conflict.Argument, strings.Trim(conflict.Have, `"`)
 		switch {
 		case !strings.HasPrefix(name, "x-"): // transient or auto-delete
-			return shape{classic: true}, nil
+			return traits{classic: true}, nil
 		case name == argType && have == "stream":
-			return shape{}, fmt.Errorf("queue %q is a stream, from which nothing can be taken", q.Name)
+			return traits{}, fmt.Errorf("queue %q is a stream, from which nothing can be taken", q.Name)
 		case name == argType && (have == string(topology.Classic) || have == "none"):
-			return shape{classic: true, lasting: true}, nil
+			return traits{classic: true, outlivesConsumers: true}, nil
 		case corrected[name] || have == conflict.Have && have != "none": // the broker cut its answer short
-			return shape{lasting: true, risk: "it may be a quorum queue, where each look counts against a delivery limit"}, nil
+			return traits{outlivesConsumers: true, risk: "it may be a quorum queue, where each look counts against a delivery limit"}, nil
 		}
 		correct(args, conflict)
 		corrected[name] = true
@@ -64,7 +64,7 @@ func (q Queue) shape(ctx context.Context) (shape, error) {
 }
 
 // maxLength returns the length limit that the queue was declared with, if it has
-// one and this user may find that out. It asks in the same way as shape.
+// one and this user may find that out. It asks in the same way as findTraits.
 func (q Queue) maxLength(ctx context.Context) (limit int64, limited bool) {
 	args := topology.Arguments{argType: string(topology.Quorum), argLimit: int64(generatedLimit)}
 	for corrected := map[string]bool{}; ; {

@@ -17,40 +17,43 @@ const (
 	defaultWait = 10 * time.Second
 
 	// grace bounds a step that is finished even if the caller has left, because
-	// stopping halfway would duplicate letters, reorder them or leave the lock.
+	// stopping halfway would duplicate letters or change their order.
 	grace = 20 * time.Second
 )
 
-// turn is the sole use of a queue. Letters that one reader holds are invisible
-// to the next, who would take the rest for all there is.
-type turn struct {
+// lockedQueue is a queue that one caller has to itself. The lock is needed because
+// letters that one reader holds are invisible to the next, who would take the rest
+// for all there is.
+type lockedQueue struct {
 	Queue
-	shape
+	traits
 	lock *queuelock.Lock // nil if it was refused and the risk accepted
 
-	total int    // letters in the queue when the turn began
-	gone  int    // those of them that have been removed
-	mark  string // on the copies sent in this turn that could overtake them
+	total   int    // letters in the queue when it was locked
+	removed int    // those of them that have been removed
+	unsure  int    // see Report.Unsure
+	mark    string // on the copies sent under this lock that could overtake the other letters
 
-	passOver func(*Letter) bool // if set, picks letters to leave out whatever the filter says
+	skip func(*Letter) bool // if set, picks letters to leave out whatever the filter says
 }
 
-func (q Queue) takeTurn(ctx context.Context, f Filter) (*turn, error) {
+// open checks that reading the queue is safe, waits for its lock, and counts its letters.
+func (q Queue) open(ctx context.Context, f Filter) (*lockedQueue, error) {
 	if err := f.check(); err != nil {
 		return nil, err
 	}
-	before, err := q.Broker.InspectQueue(ctx, q.Name) // or else shape would create it
+	before, err := q.Broker.InspectQueue(ctx, q.Name) // or else findTraits would create it
 	if err != nil {
 		return nil, err
 	}
-	t := &turn{Queue: q, mark: fmt.Sprintf("%016x", rand.Uint64())}
-	if t.shape, err = q.shape(ctx); err != nil {
+	lq := &lockedQueue{Queue: q, mark: fmt.Sprintf("%016x", rand.Uint64())}
+	if lq.traits, err = q.findTraits(ctx); err != nil {
 		return nil, err
 	}
-	if t.risk != "" && before.Messages > 0 && !q.AcceptRisk {
-		return nil, q.risky(t.risk)
+	if lq.risk != "" && before.Messages > 0 && !q.AcceptRisk {
+		return nil, q.risky(lq.risk)
 	}
-	t.lock, err = q.acquire(ctx)
+	lq.lock, err = q.awaitLock(ctx)
 	if errors.Is(err, topology.ErrAccessRefused) {
 		if err = nil; !q.AcceptRisk {
 			err = q.risky(fmt.Sprintf("this user may not configure and read the lock, queue %q, "+
@@ -64,26 +67,26 @@ func (q Queue) takeTurn(ctx context.Context, f Filter) (*turn, error) {
 	if err == nil && state.Messages == 0 { // which is also what a quorum queue says when slow to answer
 		state, err = q.Broker.InspectQueue(ctx, q.Name)
 	}
-	if t.total = state.Messages; err == nil && t.risk != "" && t.total > 0 && !q.AcceptRisk {
-		err = q.risky(t.risk)
+	if lq.total = state.Messages; err == nil && lq.risk != "" && lq.total > 0 && !q.AcceptRisk {
+		err = q.risky(lq.risk)
 	}
 	if err != nil {
-		t.end(ctx)
+		lq.unlock(ctx)
 		return nil, err
 	}
-	return t, nil
+	q.progress(0, lq.total)
+	return lq, nil
 }
 
 func (q Queue) risky(why string) error { return fmt.Errorf("queue %q: %w: %s", q.Name, ErrRisky, why) }
 
-func (t *turn) end(ctx context.Context) {
-	if t.lock != nil {
-		t.lock.Release(ctx)
+func (lq *lockedQueue) unlock(ctx context.Context) {
+	if lq.lock != nil {
+		lq.lock.Release(ctx)
 	}
 }
 
-// acquire waits for the lock on the queue.
-func (q Queue) acquire(ctx context.Context) (*queuelock.Lock, error) {
+func (q Queue) awaitLock(ctx context.Context) (*queuelock.Lock, error) {
 	deadline := time.Now().Add(cmp.Or(q.Wait, defaultWait))
 	// The broker logs each refusal, so it is asked less and less often.
 	for pauses := wait.Backoff(10*time.Millisecond, time.Second); ; {
@@ -97,14 +100,4 @@ func (q Queue) acquire(ctx context.Context) (*queuelock.Lock, error) {
 			return nil, ctx.Err()
 		}
 	}
-}
-
-// regardless returns a context that outlasts ctx, for at most the grace period.
-func regardless(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.WithoutCancel(ctx), grace)
-}
-
-// lingering returns a context that ends the grace period after ctx does.
-func lingering(ctx context.Context) (context.Context, context.CancelFunc) {
-	return wait.Outlast(ctx, grace)
 }
