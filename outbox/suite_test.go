@@ -4,9 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"database/sql"
-	"errors"
-	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -79,15 +76,11 @@ func open(t testing.TB, dialect outbox.Dialect) *database {
 		d.driver, d.dsn = "sqlite", filepath.Join(t.TempDir(), "db")+"?_pragma=busy_timeout(60000)&_pragma=journal_mode(wal)"
 	case outbox.PostgreSQL:
 		rabbittest.URL(t) // servers are started along with the broker
-		must(t, startPostgres())
+		rabbittest.MustStart(t, startPostgres())
 		d.driver, d.dsn = "pgx", postgres.URL("postgres")
 	case outbox.MySQL:
 		rabbittest.URL(t)
-		err := startMariaDB()
-		if errors.Is(err, exec.ErrNotFound) && os.Getenv("CI") == "" {
-			t.Skip(err)
-		}
-		must(t, err)
+		rabbittest.MustStart(t, startMariaDB())
 		d.driver, d.dsn = "mysql", mariadb.DSN("warren")
 	}
 	return d.connect(d.dsn)

@@ -3,10 +3,8 @@ package main
 import (
 	"context"
 	"database/sql"
-	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -39,18 +37,14 @@ func TestOutboxCommands(t *testing.T) {
 			rabbittest.URL(t)
 			var server servers.PostgreSQL
 			t.Cleanup(server.Remove)
-			rabbittest.Must(t, server.Start(t.Context()))
+			rabbittest.MustStart(t, server.Start(t.Context()))
 			return server.URL("postgres")
 		},
 		"mariadb": func(t *testing.T) string {
 			rabbittest.URL(t)
 			var server servers.MariaDB
 			t.Cleanup(server.Remove)
-			err := server.Start(t.Context())
-			if errors.Is(err, exec.ErrNotFound) && os.Getenv("CI") == "" {
-				t.Skip(err)
-			}
-			rabbittest.Must(t, err)
+			rabbittest.MustStart(t, server.Start(t.Context()))
 			db, err := sql.Open("mysql", server.DSN(""))
 			rabbittest.Must(t, err)
 			defer db.Close()

@@ -36,10 +36,9 @@ type page struct {
 func newPage(t *testing.T, dlq topology.Queue) *page {
 	t.Helper()
 	path, err := exec.LookPath("chromium")
-	if err != nil && os.Getenv("CI") == "" {
-		t.Skip("needs chromium on PATH")
+	if err != nil {
+		rabbittest.Skip(t, "needs chromium on the PATH")
 	}
-	must(t, err)
 
 	p := &page{t: t, b: rabbittest.Dial(t, rabbittest.NewVHost(t).URL)}
 	plan, err := topology.Config{

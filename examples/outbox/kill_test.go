@@ -100,8 +100,8 @@ func newWorld(t *testing.T) *world {
 			t.Logf("the service's log ends:\n%s", log[max(0, len(log)-8000):])
 		}
 	})
-	must(t, w.rabbit.Start(t.Context()))
-	must(t, w.postgres.Start(t.Context()))
+	rabbittest.MustStart(t, w.rabbit.Start(t.Context()))
+	rabbittest.MustStart(t, w.postgres.Start(t.Context()))
 	var err error
 	w.db, err = sql.Open("pgx", w.postgres.URL("postgres"))
 	must(t, err)

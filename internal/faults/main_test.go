@@ -55,7 +55,7 @@ func sharedNode(t *testing.T) *servers.RabbitMQ {
 		if err := node.Start(t.Context()); err != nil {
 			node.Remove()
 			shared.tls.remove()
-			t.Fatal(err)
+			rt.MustStart(t, err)
 		}
 		// This process's rabbittest now administers that node.
 		rt.Must(t, os.Setenv("AMQP_URL", node.URL()))
@@ -88,6 +88,7 @@ func removeShared() {
 // ownNodes starts a cluster of n nodes in place of the shared one.
 func ownNodes(t *testing.T, n int, advanced string) []*servers.RabbitMQ {
 	t.Helper()
+	rt.URL(t) // skipped along with the other tests that need a broker
 	removeShared()
 	nodes := make([]*servers.RabbitMQ, n)
 	for i := range nodes {
@@ -98,7 +99,7 @@ func ownNodes(t *testing.T, n int, advanced string) []*servers.RabbitMQ {
 				"cluster_formation.classic_config.nodes.1 = " + nodes[0].Name
 		}
 		t.Cleanup(nodes[i].Remove)
-		rt.Must(t, nodes[i].Start(t.Context()))
+		rt.MustStart(t, nodes[i].Start(t.Context()))
 	}
 	if n > 1 {
 		ctl(t, nodes[0], "await_online_nodes", strconv.Itoa(n), "--timeout", "60")

@@ -6,10 +6,10 @@ import (
 	"errors"
 	"log/slog"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"strconv"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/warren/warren"
@@ -236,7 +236,8 @@ var errDeclined = errors.New("declined")
 func (h *handler) decide(m *warren.Message) error {
 	switch f := h.fate(h.route, idOf(m.Body)); {
 	case f == crashes:
-		_ = syscall.Kill(syscall.Getpid(), syscall.SIGKILL)
+		self, _ := os.FindProcess(os.Getpid())
+		_ = self.Kill()
 		select {}
 	case f == slow:
 		time.Sleep(20 * time.Millisecond)

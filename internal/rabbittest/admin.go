@@ -49,7 +49,7 @@ func Node(t testing.TB, node *servers.RabbitMQ) *servers.RabbitMQ {
 	t.Helper()
 	URL(t) // skipped along with the other tests that need a broker
 	t.Cleanup(node.Remove)
-	Must(t, node.Start(t.Context()))
+	MustStart(t, node.Start(t.Context()))
 	return node
 }
 

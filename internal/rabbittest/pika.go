@@ -3,7 +3,6 @@ package rabbittest
 import (
 	"bytes"
 	"context"
-	"os"
 	"os/exec"
 	"sync"
 	"testing"
@@ -14,8 +13,8 @@ import (
 func Pika(t testing.TB, script string, args ...string) (wait func() []byte) {
 	t.Helper()
 	const python = "/usr/bin/python3"
-	if err := exec.CommandContext(t.Context(), python, "-c", "import pika").Run(); err != nil && os.Getenv("CI") == "" {
-		t.Skip("needs Debian's python3-pika")
+	if err := exec.CommandContext(t.Context(), python, "-c", "import pika").Run(); err != nil {
+		Skip(t, "needs pika for "+python+": on Debian, install python3-pika")
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), Patience)
 	var stdout, stderr bytes.Buffer

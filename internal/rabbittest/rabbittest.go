@@ -24,10 +24,8 @@ const Patience = time.Minute
 func URL(t testing.TB) string {
 	t.Helper()
 	url := os.Getenv("AMQP_URL")
-	if url == "" && os.Getenv("CI") != "" {
-		t.Fatal("AMQP_URL is not set")
-	} else if url == "" {
-		t.Skip("needs RabbitMQ: run `go run ./internal/cmd/test`")
+	if url == "" {
+		Skip(t, "needs RabbitMQ: set AMQP_URL, or install rabbitmq-server (3.13 or later) or micromamba, and run `go run ./internal/cmd/test`")
 	}
 	return url
 }

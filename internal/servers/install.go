@@ -4,6 +4,7 @@ package servers
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net"
@@ -11,20 +12,25 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"syscall"
 )
+
+// ErrUnavailable means that a server is not on this machine, and cannot be installed.
+var ErrUnavailable = errors.New("not available")
 
 // Install returns the prefix of a conda-forge package, given as name=version.
 // The first call installs it in the user's cache directory.
 func Install(ctx context.Context, spec string) (string, error) {
 	cache, err := os.UserCacheDir()
 	if err != nil {
-		return "", err
+		return "", fmt.Errorf("%s is %w: %w", spec, ErrUnavailable, err)
 	}
 	return installIn(ctx, cache, spec)
 }
 
 func installIn(ctx context.Context, cache, spec string) (string, error) {
+	if err := checkSystem(); err != nil {
+		return "", err
+	}
 	prefix := filepath.Join(cache, "warren", strings.ReplaceAll(spec, "=", "-"))
 	if err := os.MkdirAll(filepath.Dir(prefix), 0o755); err != nil {
 		return "", err
@@ -34,7 +40,7 @@ func installIn(ctx context.Context, cache, spec string) (string, error) {
 		return "", err
 	}
 	defer lock.Close()
-	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
+	if err := lockFile(lock); err != nil {
 		return "", err
 	}
 	done := filepath.Join(prefix, ".installed")
@@ -48,13 +54,15 @@ func installIn(ctx context.Context, cache, spec string) (string, error) {
 				return "", err
 			}
 			out, err := exec.CommandContext(ctx, installer, "create", "-y", "-q", "-p", prefix, "--override-channels", "-c", "conda-forge", spec).CombinedOutput()
-			if err != nil {
-				return "", fmt.Errorf("installing %s: %w\n%s", spec, err, out)
+			if ctx.Err() != nil {
+				return "", ctx.Err()
+			} else if err != nil {
+				return "", fmt.Errorf("%s is %w: %s could not install it: %w\n%s", spec, ErrUnavailable, name, err, out)
 			}
 			return prefix, os.WriteFile(done, nil, 0o644)
 		}
 	}
-	return "", fmt.Errorf("installing %s takes micromamba, mamba or conda, and none is on the PATH", spec)
+	return "", fmt.Errorf("%s is %w: installing it takes micromamba, mamba or conda on the PATH", spec, ErrUnavailable)
 }
 
 // FreePort returns a loopback port that nothing listens on. It lies below the

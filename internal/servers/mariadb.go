@@ -28,14 +28,14 @@ func (m *MariaDB) DSN(database string) string {
 }
 
 // Start starts the server and waits until it takes connections. Call Remove
-// afterwards even if it fails. The error wraps exec.ErrNotFound if MariaDB is
+// afterwards even if it fails. The error wraps ErrUnavailable if MariaDB is
 // not installed.
 func (m *MariaDB) Start(ctx context.Context) (err error) {
 	onPath, _ := exec.LookPath("mariadbd")
 	inSbin, _ := exec.LookPath("/usr/sbin/mariadbd")
 	program := cmp.Or(onPath, inSbin)
 	if program == "" {
-		return fmt.Errorf("mariadbd: %w; on Debian, install mariadb-server-core", exec.ErrNotFound)
+		return fmt.Errorf("MariaDB is %w: on Debian, install mariadb-server-core", ErrUnavailable)
 	}
 	if m.dir, err = os.MkdirTemp("", "warren-mariadb-"); err != nil {
 		return err

@@ -74,7 +74,7 @@ func (p *PostgreSQL) command(ctx context.Context, name string, args ...string) *
 	cmd := exec.CommandContext(ctx, filepath.Join(p.prefix, "bin", name), args...)
 	cmd.Dir, cmd.Env = p.dir, []string{"LANG=C", "TZ=GMT", "PATH=" + os.Getenv("PATH")}
 	if os.Geteuid() == 0 {
-		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
+		runAs(cmd, nobody)
 	}
 	return cmd
 }

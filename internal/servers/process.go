@@ -20,28 +20,29 @@ type Process struct {
 
 // Start runs cmd in a process group of its own, appending its output to the file log.
 func Start(cmd *exec.Cmd, log string) (*Process, error) {
+	if err := checkSystem(); err != nil {
+		return nil, err
+	}
 	out, err := os.OpenFile(log, os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o644)
 	if err != nil {
 		return nil, err
 	}
 	defer out.Close()
-	if cmd.SysProcAttr == nil {
-		cmd.SysProcAttr = &syscall.SysProcAttr{}
-	}
-	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr.Setpgid = out, out, true
+	cmd.Stdout, cmd.Stderr = out, out
+	joinGroup(cmd, 0)
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
 	// A test that panics or times out runs no cleanup. The guard joins the group
 	// and ends it when its input closes, which this program's death does too.
 	guard := exec.Command("sh", "-c", "read _; kill -KILL 0") //nolint:noctx // it ends with the server
-	guard.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: cmd.Process.Pid}
+	joinGroup(guard, cmd.Process.Pid)
 	lifeline, err := guard.StdinPipe()
 	if err == nil {
 		err = guard.Start()
 	}
 	if err != nil {
-		_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL)
+		kill(-cmd.Process.Pid, syscall.SIGKILL)
 		_ = cmd.Wait()
 		return nil, err
 	}
@@ -87,6 +88,6 @@ func (p *Process) Stop(sig syscall.Signal) {
 	if sig == syscall.SIGKILL {
 		pid = -pid
 	}
-	_ = syscall.Kill(pid, sig)
+	kill(pid, sig)
 	<-p.exited
 }

@@ -16,7 +16,8 @@ import (
 
 // RabbitMQ is one throwaway node. Set the first fields, then call Start.
 type RabbitMQ struct {
-	// Version defaults to $WARREN_TEST_RABBITMQ, and then to 4.2.
+	// Version defaults to $WARREN_TEST_RABBITMQ, and then to that of an installed
+	// rabbitmq-server, or else 4.2.
 	Version string
 	// Config and Advanced are added to rabbitmq.conf and advanced.config.
 	Config, Advanced string
@@ -104,14 +105,14 @@ func (r *RabbitMQ) command(ctx context.Context, name string, args ...string) *ex
 }
 
 func (r *RabbitMQ) setUp(ctx context.Context) error {
-	prefix, err := Install(ctx, "rabbitmq-server="+cmp.Or(r.Version, os.Getenv("WARREN_TEST_RABBITMQ"), "4.2"))
+	programs, err := findRabbitMQ(ctx, cmp.Or(r.Version, os.Getenv("WARREN_TEST_RABBITMQ")))
 	if err != nil {
 		return err
 	}
 	if r.dir, err = os.MkdirTemp("", "warren-rabbitmq-"); err != nil {
 		return err
 	}
-	r.sbin = filepath.Join(prefix, "lib", "rabbitmq", "sbin")
+	r.sbin = programs.sbin
 	r.Port, r.HTTPPort, r.mapperPort = FreePort(), FreePort(), FreePort()
 	r.Name = fmt.Sprintf("warren%d@localhost", r.Port)
 	cookie := rand.Text()
@@ -135,9 +136,10 @@ func (r *RabbitMQ) setUp(ctx context.Context) error {
 		}
 	}
 	r.env = []string{
-		"PATH=" + filepath.Join(prefix, "bin") + ":" + os.Getenv("PATH"), "HOME=" + r.dir, "LANG=C.UTF-8",
+		"PATH=" + filepath.Dir(programs.epmd) + ":" + os.Getenv("PATH"), "HOME=" + r.dir, "LANG=C.UTF-8",
 		"ERL_EPMD_ADDRESS=127.0.0.1", "ERL_EPMD_PORT=" + strconv.Itoa(r.mapperPort),
 		"RABBITMQ_NODENAME=" + r.Name, "RABBITMQ_DIST_PORT=" + strconv.Itoa(FreePort()),
+		"RABBITMQ_CONF_ENV_FILE=" + filepath.Join(r.dir, "rabbitmq-env.conf"), // so that the system's is not read
 		"RABBITMQ_CONFIG_FILE=" + filepath.Join(r.dir, "rabbitmq.conf"),
 		"RABBITMQ_ADVANCED_CONFIG_FILE=" + filepath.Join(r.dir, "advanced.config"),
 		"RABBITMQ_ENABLED_PLUGINS_FILE=" + filepath.Join(r.dir, "enabled_plugins"),
@@ -146,7 +148,7 @@ func (r *RabbitMQ) setUp(ctx context.Context) error {
 	}
 	if r.Peer == nil {
 		// Left to Erlang, the port mapper would detach and outlive the node.
-		mapper := exec.Command(filepath.Join(prefix, "bin", "epmd")) //nolint:noctx // Remove ends it
+		mapper := exec.Command(programs.epmd) //nolint:noctx // Remove ends it
 		mapper.Env = r.env
 		r.mapper, err = Start(mapper, filepath.Join(r.dir, "epmd.log"))
 	}
