@@ -83,7 +83,7 @@ func FuzzHeaderFilter(f *testing.F) {
 			t.Fatalf("the frames around the header were changed; error %v", err)
 		case len(out) > 4096 || !clientReads(out):
 			t.Fatalf("the client cannot read % x", out)
-		case changed && !(bytes.Contains(out, []byte(HeaderUnreadable)) && bytes.HasSuffix(out, []byte{2, 0xce})):
+		case changed && (!bytes.Contains(out, []byte(HeaderUnreadable)) || !bytes.HasSuffix(out, []byte{2, 0xce})):
 			t.Fatalf("the changed frame lacks its mark or its other properties: % x", out)
 		}
 	})

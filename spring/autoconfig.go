@@ -70,7 +70,7 @@ func readAutoConfig(auto key) (topology.Config, map[string]string) {
 	}
 	s.listDeadLetterExchange()
 
-	if errs := &auto.settings.errs; errs.Err() == nil {
+	if errs := &auto.env.errs; errs.Err() == nil {
 		errs.Check(s.Config, func(path []string) (configfile.Place, string, bool) {
 			k := auto
 			for _, name := range path {
@@ -271,6 +271,6 @@ func readInfo(k key) map[string]string {
 		}
 	}
 	add("", k.table())
-	info["spring-application-name"] = cmp.Or(k.settings.key("spring", "application", "name").text(), filepath.Base(os.Args[0]))
+	info["spring-application-name"] = cmp.Or(k.env.key("spring", "application", "name").text(), filepath.Base(os.Args[0]))
 	return info
 }

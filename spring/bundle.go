@@ -16,7 +16,7 @@ import (
 
 // readBundle adds to c the SSL bundle that reference names.
 func readBundle(reference key, name string, c *tls.Config) {
-	bundles := reference.settings.key("spring", "ssl", "bundle")
+	bundles := reference.env.key("spring", "ssl", "bundle")
 	bundle := bundles.at("pem").entry(name)
 	switch jks := bundles.at("jks").entry(name); {
 	case bundle.exists() && jks.exists():
@@ -52,7 +52,7 @@ func readPEM(k key) []byte {
 	} else if strings.Contains(text, "-----BEGIN") {
 		return []byte(text)
 	}
-	data, err := readResource(text, k.settings.dir, true)
+	data, err := readResource(text, k.env.dir, true)
 	if err == nil {
 		text, err = configfile.Decode("the file", data, unicode.UTF8)
 	}
@@ -97,11 +97,12 @@ func readPEMIdentity(keystore key, c *tls.Config) {
 // decrypted returns the private key in text as PEM that is not encrypted.
 func decrypted(text []byte, password string) ([]byte, error) {
 	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
-		if block.Headers["DEK-Info"] != "" {
+		switch {
+		case block.Headers["DEK-Info"] != "":
 			return nil, errors.New("is encrypted in OpenSSL's old way; convert it with openssl pkcs8 -topk8")
-		} else if block.Type != "ENCRYPTED PRIVATE KEY" {
+		case block.Type != "ENCRYPTED PRIVATE KEY":
 			continue
-		} else if password == "" {
+		case password == "":
 			return nil, errors.New("is encrypted, and private-key-password is not set")
 		}
 		private, err := pkcs8.ParsePKCS8PrivateKey(block.Bytes, []byte(password))

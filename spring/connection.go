@@ -80,7 +80,7 @@ func readHost(rabbit key, c *broker.Config) {
 	switch {
 	case strings.ContainsAny(host, "@/,"):
 		k.fail("takes one host name; a URL or a list goes in addresses")
-	case k.settings.unresolved[k.String()] != "":
+	case k.env.unresolved[k.String()] != "":
 		// It has a warning. The topology is still of use, and so is the rest with other Addresses.
 	case err != nil:
 		k.check(err)

@@ -24,7 +24,7 @@ const envRank = math.MaxInt32 / 2
 type environment struct {
 	path, dir string
 	root      node
-	env       map[string]string // by upper-case name
+	variables map[string]string // by upper-case name
 
 	// A variable that is in quotes is a mistake, except in a password.
 	placeholders, passwordPlaceholders configfile.Expander
@@ -39,7 +39,7 @@ type environment struct {
 
 func newEnvironment(path string, files, overrides []*node) *environment {
 	s := &environment{
-		path: path, env: map[string]string{}, envRead: map[string]bool{},
+		path: path, variables: map[string]string{}, envRead: map[string]bool{},
 		unresolved: map[string]string{}, failed: map[string]bool{}, warned: map[Warning]bool{},
 	}
 	s.placeholders = configfile.Expander{Spring: true, Lookup: s.lookup}
@@ -55,14 +55,14 @@ func newEnvironment(path string, files, overrides []*node) *environment {
 	}
 	for _, variable := range os.Environ() {
 		name, text, _ := strings.Cut(variable, "=")
-		if _, taken := s.env[strings.ToUpper(name)]; !taken || name == strings.ToUpper(name) {
-			s.env[strings.ToUpper(name)] = text
+		if _, taken := s.variables[strings.ToUpper(name)]; !taken || name == strings.ToUpper(name) {
+			s.variables[strings.ToUpper(name)] = text
 		}
 	}
 	return s
 }
 
-func (s *environment) key(path ...string) key { return key{settings: s, node: &s.root}.at(path...) }
+func (s *environment) key(path ...string) key { return key{env: s, node: &s.root}.at(path...) }
 
 // envNames returns the variables that can set path: with its dashes dropped,
 // with them as underscores, and with the key itself for a name.
@@ -82,7 +82,7 @@ func (k key) strongest() *value {
 		return own
 	}
 	for _, name := range envNames(k.path) {
-		if text, set := k.settings.env[name]; set {
+		if text, set := k.env.variables[name]; set {
 			return &value{Place: configfile.Place{Source: "$" + name}, text: text, rank: envRank}
 		}
 	}
@@ -100,7 +100,7 @@ func (k key) entries() []key {
 		}
 	}
 	prefix, added := envNames(k.path)[0]+"_", map[string]bool{}
-	for name := range k.settings.env {
+	for name := range k.env.variables {
 		rest, under := strings.CutPrefix(name, prefix)
 		if !under {
 			continue

@@ -13,11 +13,11 @@ import (
 )
 
 // key is one setting, which may be unset. Its readers record mistakes in the
-// settings and return the zero value. As in Boot, an empty value is unset.
+// environment and return the zero value. As in Boot, an empty value is unset.
 type key struct {
-	settings *environment
-	path     []string
-	node     *node // nil if no file has it
+	env  *environment
+	path []string
+	node *node // nil if no file has it
 }
 
 func (k key) String() string { return strings.Join(k.path, ".") }
@@ -37,7 +37,7 @@ func (k key) at(path ...string) key {
 
 // entry returns a key beneath k that the user named.
 func (k key) entry(name string) key {
-	child := key{settings: k.settings, path: append(slices.Clip(k.path), name)}
+	child := key{env: k.env, path: append(slices.Clip(k.path), name)}
 	if k.node != nil {
 		child.node = k.node.children[identity(name)]
 	}
@@ -50,14 +50,14 @@ func (k key) exists() bool {
 	return v != nil && v.text != "" || slices.ContainsFunc(k.entries(), key.exists)
 }
 
-// place is where k is written, or else the block that lacks it.
+// place returns where k is written. If it is not, it returns the nearest block above k that is.
 func (k key) place() configfile.Place {
 	if v := k.strongest(); v != nil {
 		return v.Place
 	} else if k.node != nil && k.node.Source != "" {
 		return k.node.Place
 	}
-	at, n := configfile.Place{Source: k.settings.path}, &k.settings.root
+	at, n := configfile.Place{Source: k.env.path}, &k.env.root
 	for _, name := range k.path {
 		if n = n.children[identity(name)]; n == nil {
 			break
@@ -70,7 +70,7 @@ func (k key) place() configfile.Place {
 // fail records the first mistake of k; any later one follows from it. If a
 // placeholder in k has no value, that is the mistake.
 func (k key) fail(format string, args ...any) {
-	s, name := k.settings, k.String()
+	s, name := k.env, k.String()
 	if s.failed[name] {
 		return
 	}
@@ -91,10 +91,10 @@ func (k key) check(err error) {
 }
 
 func (k key) warn(format string, args ...any) {
-	k.settings.warn(k.place(), k.String(), fmt.Sprintf(format, args...))
+	k.env.warn(k.place(), k.String(), fmt.Sprintf(format, args...))
 }
 
-// skip marks all beneath k as not mattering, to Boot either.
+// skip marks all beneath k as read. It is for settings that Boot would not use either.
 func (k key) skip() {
 	k.take()
 	for _, entry := range k.entries() {
@@ -116,8 +116,8 @@ func (k key) take() *value {
 		k.node.read = true
 	}
 	for _, name := range envNames(k.path) {
-		if _, set := k.settings.env[name]; set {
-			k.settings.envRead[name] = true
+		if _, set := k.env.variables[name]; set {
+			k.env.envRead[name] = true
 		}
 	}
 	return k.strongest()

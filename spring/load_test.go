@@ -194,7 +194,7 @@ func TestWhatIsNotHonouredIsNamed(t *testing.T) {
 		"spring.rabbitmq.listener.prefetch=1", "spring.rabbitmq.listener.direct.prefetch=1", "spring.rabbitmq.listener.simple.batch-size=5",
 		"spring.rabbitmq.listener.simple.acknowledge-mode=none", "spring.rabbitmq.listener.simple.acknowledge-mode=manual",
 		"rabbitmq.auto-config.re-queue-config.auto-requeue-enabled=true", "rabbitmq.auto-config.default-queue.name=x",
-		"spring.rabbitmq.username=zoë",
+		"spring.rabbitmq.username=zoë", `spring.rabbitmq.username="me"`,
 	} {
 		var log strings.Builder
 		c, err := spring.Load(write(t, "application.properties", "\n"+setting), spring.Logger(slog.New(slog.NewTextHandler(&log, nil))))
@@ -276,8 +276,10 @@ func TestNoPasswordIsShown(t *testing.T) {
 func TestDetect(t *testing.T) {
 	for path, want := range map[string]bool{
 		"testdata/yaml": true, "testdata/yaml/application.yml": true, "testdata/properties/application.properties": true,
-		filepath.Join(write(t, "a.yml", "a: 1\n---\nrabbitmq.auto-config.enabled: true"), "a.yml"): true,
-		"../topology/file/testdata/everything.yml":                                                 false,
+		filepath.Join(write(t, "a.yml", "a: 1\n---\nrabbitmq.auto-config.enabled: true"), "a.yml"):                                        true,
+		filepath.Join(write(t, "application.yml", "spring.rabbitmq.host: a", "application-a.yml", "server.port: 1"), "application-a.yml"): true,
+		filepath.Join(write(t, "application.yml", "spring.rabbitmq.host: a", "application-a.yml", "queues:"), "application-a.yml"):        false,
+		"../topology/file/testdata/everything.yml": false,
 	} {
 		got, err := spring.Detect(path)
 		must(t, err)

@@ -61,7 +61,7 @@ func (g gate) exists() bool {
 
 // open reports whether the document applies. Placeholders and mistakes go to s.
 func (g gate) open(active []string, s *environment) bool {
-	g.profiles.settings, g.oldProfiles.settings, g.platform.settings = s, s, s
+	g.profiles.env, g.oldProfiles.env, g.platform.env = s, s, s
 	for _, platform := range g.platform.split(g.platform.node.items()) {
 		if !strings.EqualFold(platform, "kubernetes") {
 			g.platform.warn("only kubernetes is detected, so this document is skipped")

@@ -81,12 +81,12 @@ var jvmProperty = regexp.MustCompile(`-D(spring\.(rabbitmq|profiles|config|ssl)|
 func warnOfSkippedVariables(s *environment) {
 	at := configfile.Place{Source: "environment"}
 	for _, name := range []string{"JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS", "JAVA_OPTS"} {
-		if jvmProperty.MatchString(s.env[name]) {
+		if jvmProperty.MatchString(s.variables[name]) {
 			s.warn(at, name, "its -D properties are not read, "+missed+"; set them as variables, such as SPRING_PROFILES_ACTIVE")
 		}
 	}
 	for _, name := range []string{"VCAP_SERVICES", "SERVICE_BINDING_ROOT"} {
-		if value := strings.TrimSpace(s.env[name]); value != "" && value != "{}" {
+		if value := strings.TrimSpace(s.variables[name]); value != "" && value != "{}" {
 			s.warn(at, name, "the platform's service bindings are not read, "+missed)
 		}
 	}

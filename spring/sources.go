@@ -14,7 +14,8 @@ import (
 
 // Detect reports whether path is for [Load], and not a file of Warren's own for
 // package topology/file: a directory, a .properties file, or YAML with a key
-// under spring or rabbitmq. It returns an error if the file cannot be read.
+// under spring or rabbitmq. So is a profile's file beside an application.yml,
+// unless it has queues or exchanges. It returns an error if the file cannot be read.
 func Detect(path string) (bool, error) {
 	if info, err := os.Stat(path); err != nil || info.IsDir() || isProperties(path) {
 		return err == nil, err
@@ -23,7 +24,14 @@ func Detect(path string) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	return slices.ContainsFunc(documents, func(d *node) bool { return d.children["spring"] != nil || d.children["rabbitmq"] != nil }), nil
+	has := func(name string) bool {
+		return slices.ContainsFunc(documents, func(d *node) bool { return d.children[name] != nil })
+	}
+	if has("spring") || has("rabbitmq") {
+		return true, nil
+	}
+	l, err := findLayout(path)
+	return err == nil && l.profile != "" && len(l.files(l.name)) > 0 && !has("queues") && !has("exchanges"), err
 }
 
 // loadEnvironment layers every source as Boot does.

@@ -60,7 +60,7 @@ func (s store) open(use func(data []byte, password string) error) {
 		s.kind.fail("only PKCS12 and JKS stores are read")
 		return
 	}
-	data, err := readResource(location, s.location.settings.dir, s.plainIsFile)
+	data, err := readResource(location, s.location.env.dir, s.plainIsFile)
 	if s.location.check(err); err != nil {
 		return
 	}

@@ -23,6 +23,9 @@ func (k key) expand(v *value) string {
 	if v.rank < envRank {
 		k.checkMavenToken(text)
 	}
+	if isProperties(v.Source) && !k.isPassword() && settings.CheckQuotes(v.text) != nil {
+		k.warn("is in quotes, which a .properties file keeps as part of the value, in Spring too")
+	}
 	if v.garbled {
 		k.warn(`looks like UTF-8, but is read as ISO-8859-1, as Boot reads it; write its characters as \uXXXX`)
 	}
@@ -59,9 +62,9 @@ func (k key) isLabel() bool {
 var variableName = regexp.MustCompile(`^([A-Z][A-Z0-9_]*|[a-z][\w-]*([._][\w-]+)+)$`)
 
 func (k key) replacePlaceholders(written string) string {
-	expander := &k.settings.placeholders
+	expander := &k.env.placeholders
 	if k.mayHoldPassword() {
-		expander = &k.settings.passwordPlaceholders
+		expander = &k.env.passwordPlaceholders
 	}
 	text, unresolved, err := expander.Expand(written)
 	switch {
@@ -74,7 +77,7 @@ func (k key) replacePlaceholders(written string) string {
 		if len(placeholder) > 128 || k.mayHoldPassword() && placeholder != text && !variableName.MatchString(unresolved[0]) {
 			placeholder = "a placeholder"
 		}
-		k.settings.unresolved[k.String()] = placeholder
+		k.env.unresolved[k.String()] = placeholder
 		k.warn("%s has no value, and stays as text", placeholder)
 	}
 	return text

@@ -34,8 +34,8 @@ const unread = "Warren has no such setting, and ignores it"
 func warnOfUnread(roots ...key) {
 	for _, root := range roots {
 		root.warnOfUnread("")
-		s := root.settings
-		for _, name := range slices.Sorted(maps.Keys(s.env)) {
+		s := root.env
+		for _, name := range slices.Sorted(maps.Keys(s.variables)) {
 			under := func(prefix string) bool { return strings.HasPrefix(name, prefix+"_") }
 			if !s.envRead[name] && slices.ContainsFunc(envNames(root.path), under) {
 				s.warn(configfile.Place{Source: "environment"}, name, unread)
@@ -49,7 +49,7 @@ func (k key) warnOfUnread(advice string) {
 		return
 	}
 	if v := k.node.value; v != nil && v.text != "" && !k.node.read {
-		k.settings.warn(v.Place, k.String(), unread+advice)
+		k.env.warn(v.Place, k.String(), unread+advice)
 	}
 	for _, child := range k.node.order {
 		advice := advice

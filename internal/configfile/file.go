@@ -1,5 +1,5 @@
 // Package configfile holds what Warren's two configuration readers share: text,
-// YAML, placeholders, values, and errors that name their place.
+// YAML, placeholders, arguments, and errors that name their place.
 package configfile
 
 import (

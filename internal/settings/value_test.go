@@ -25,7 +25,7 @@ func check[T any](t *testing.T, parse func(string) (T, error), cases map[string]
 
 func TestBool(t *testing.T) {
 	check(t, Bool, map[string]string{
-		"true": "true", "YES": "true", " On ": "true", "1": "true", "T": "true",
+		"true": "true", "YES": "true", "On\r\n": "true", "1": "true", "T": "true",
 		"False": "false", "no": "false", "off": "false", "0": "false",
 		"enabled": "!is not true or false", "2": "!is not true or false",
 	})
@@ -34,7 +34,7 @@ func TestBool(t *testing.T) {
 func TestInt(t *testing.T) {
 	const bad = "!is not a whole number"
 	check(t, Int, map[string]string{
-		"010": "10", "08": "8", " 1_000 ": "1000", "-1": "-1", "+5": "5", "1e+06": "1000000", "1.048576e+06": "1048576",
+		"010": "10", "08": "8", "1_000": "1000", "-1": "-1", "+5": "5", "1e+06": "1000000", "1.048576e+06": "1048576",
 		"1.000": bad, "1,000": bad, "0x10": bad, "10k": bad, "1e-1": bad, "1e30": bad, "99999999999999999999": bad, "": bad,
 	})
 }

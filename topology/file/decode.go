@@ -151,12 +151,12 @@ func (d *decoder) table(n *configfile.Node, path string) map[string]any {
 var leadingZero = regexp.MustCompile(`^[-+]?0[0-9_]+$`)
 
 func (d *decoder) value(n *configfile.Node, path string) any {
-	switch {
-	case n.Kind == configfile.Null:
+	switch n.Kind {
+	case configfile.Null:
 		return nil
-	case n.Kind == configfile.Mapping:
+	case configfile.Mapping:
 		return d.table(n, path)
-	case n.Kind == configfile.Sequence:
+	case configfile.Sequence:
 		list := make([]any, len(n.Children))
 		for i, item := range n.Children {
 			list[i] = d.value(item, path)
