@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 )
 
 // Conn is a [Broker] backed by RabbitMQ. It holds two connections, because an
@@ -17,6 +18,10 @@ type Conn struct {
 	consuming  *link // also declares, so exclusive queues are its own
 	delays     delays
 
+	// channelsScarce is set once the broker has refused a channel. From then on
+	// both connections use as few as they can.
+	channelsScarce atomic.Bool
+
 	stop  context.CancelFunc
 	links sync.WaitGroup
 }
@@ -25,29 +30,32 @@ var _ Broker = (*Conn)(nil)
 
 // Dial connects to RabbitMQ. The url has the form
 // amqp[s]://user:password@host:port[,host:port]/vhost, and may be empty if a
-// [Config] or the defaults say enough. Dial tries each address once; from then
-// on the Conn reconnects until it is closed. The context bounds only Dial.
+// [Config] or the defaults say enough. Dial tries each address once, unless it
+// is given [ConnectInBackground]; from then on the Conn reconnects until it is
+// closed. The context bounds only Dial.
 func Dial(ctx context.Context, url string, opts ...Option) (*Conn, error) {
-	c := &Conn{}
-	config, publisher := Apply(PublisherFunc(c.publish), opts...)
-	config, err := config.complete(url)
+	o := gather(opts)
+	config, err := o.config.complete(url)
 	if err != nil {
 		return nil, err
 	}
-	c.config, c.publisher = config, publisher
-	c.consuming, c.publishing = newLink(&c.config, "consume"), newLink(&c.config, "publish")
+	c := &Conn{config: config}
+	c.consuming, c.publishing = c.newLink("consume"), c.newLink("publish")
+	c.publisher = o.wrap(PublisherFunc(c.publish))
 
 	life, stop := context.WithCancel(context.WithoutCancel(ctx))
 	c.stop = stop
 	first := 0
 	for _, l := range []*link{c.consuming, c.publishing} {
-		l.next = first
-		s, err := l.connect(ctx)
-		if err != nil {
-			_ = c.Close()
-			return nil, err
+		var s *session
+		if !o.inBackground {
+			l.next = first // both connections go to the first node that answers
+			if s, err = l.connect(ctx); err != nil {
+				_ = c.Close()
+				return nil, err
+			}
+			first = l.next
 		}
-		first = l.next
 		c.links.Go(func() { l.maintain(life, s) })
 	}
 	return c, nil

@@ -158,6 +158,8 @@ var (
 	typedValue   = regexp.MustCompile(`^(?:the value )?'(.*?)'(?: of type '\w+')?$`)
 )
 
+var objectLimit = regexp.MustCompile(`\b(?:queue|exchange) limit .* is reached`)
+
 // describe names the object that err is about.
 func describe(kind, name string, err error) error {
 	if err == nil {
@@ -183,6 +185,8 @@ func classify(err error) error {
 	case strings.Contains(reason, "transient_nonexcl_queues"):
 		return errors.New("this broker refuses a queue that is neither durable nor exclusive, as RabbitMQ 4.3 does by default; " +
 			"make it durable, or set deprecated_features.permit.transient_nonexcl_queues = true on the broker")
+	case objectLimit.MatchString(reason):
+		return fmt.Errorf("%w (%s); delete what is unused, or raise the limit (for a vhost's queues, its max-queues)", topology.ErrLimit, reason)
 	case strings.Contains(reason, "exchange type 'x-delayed-message'"):
 		return errors.New("the broker lacks the plugin for the type x-delayed-message, which RabbitMQ 4.3 cannot run; Message.Delay needs no plugin")
 	}

@@ -40,24 +40,34 @@ func (c Config) complete(url string) (Config, error) {
 	return c, nil
 }
 
+// dialled is a connection that has completed its handshake.
+type dialled struct {
+	conn    *amqp.Connection
+	sock    *socket
+	address string
+	login   *login
+}
+
+// loginError means that a broker answered, and did not let the user in.
+type loginError struct{ error }
+
+func (e loginError) Unwrap() error { return e.error }
+
 // dial opens one connection to one node.
-func (c *Config) dial(ctx context.Context, address, purpose string) (*amqp.Connection, *socket, error) {
+func (c *Config) dial(ctx context.Context, address, purpose string) (*dialled, error) {
 	ctx, cancel := context.WithTimeout(ctx, c.DialTimeout)
 	defer cancel()
-	login := &amqp.PlainAuth{Username: c.Username, Password: string(c.Password)}
-	if c.Credentials != nil {
-		var err error
-		if login.Username, login.Password, err = c.Credentials(ctx); err != nil {
-			return nil, nil, fmt.Errorf("getting credentials: %w", err)
-		}
+	login, err := c.login(ctx)
+	if err != nil {
+		return nil, err
 	}
-	var auth amqp.Authentication = login
+	var auth amqp.Authentication = &amqp.PlainAuth{Username: login.username, Password: login.password}
 	if c.TLS.ExternalAuth {
 		auth = &amqp.ExternalAuth{}
 	}
 	sock, err := c.openSocket(ctx, address)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	stop := context.AfterFunc(ctx, func() { sock.fail(ctx.Err()) })
 	properties := amqp.NewConnectionProperties()
@@ -71,11 +81,11 @@ func (c *Config) dial(ctx context.Context, address, purpose string) (*amqp.Conne
 	}
 	if err != nil {
 		sock.shut() // the client may or may not have closed it yet
-		return nil, nil, c.handshakeError(err, sock.cause(), login.Username)
+		return nil, c.handshakeError(err, sock.cause(), login.username)
 	}
 	sock.frameSize.Store(int64(conn.Config.FrameSize))
 	sock.expectWithin(conn.Config.Heartbeat * 3 / 2)
-	return conn, sock, nil
+	return &dialled{conn, sock, address, login}, nil
 }
 
 // handshakeError explains err. socketErr is why the socket ended, which is
@@ -86,9 +96,9 @@ func (c *Config) handshakeError(err, socketErr error, user string) error {
 	case refusal == nil:
 		return err
 	case errors.Is(err, amqp.ErrCredentials):
-		return fmt.Errorf("login refused for user %q: wrong username or password, or the connection was lost", user)
+		return loginError{fmt.Errorf("login refused for user %q: wrong username or password, or the connection was lost", user)}
 	case errors.Is(err, amqp.ErrVhost) || refusal.Code == amqp.NotAllowed:
-		return fmt.Errorf("user %q cannot open vhost %q: %w", user, c.VHost, err)
+		return loginError{fmt.Errorf("user %q cannot open vhost %q (check its name, the permissions and any limit on connections): %w", user, c.VHost, err)}
 	case !refusal.Server && !errors.Is(err, amqp.ErrSASL):
 		if errors.Is(socketErr, net.ErrClosed) {
 			socketErr = errors.New("the answer is not AMQP 0-9-1")

@@ -17,7 +17,12 @@ import (
 
 // stranger serves something that is not AMQP until the test ends, and returns its URL.
 func stranger(t *testing.T, serve func(net.Conn)) string {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	return "amqp://" + serveAt(t, "127.0.0.1:0", serve)
+}
+
+// serveAt serves each connection to address until the test ends, and returns the address.
+func serveAt(t *testing.T, address string, serve func(net.Conn)) string {
+	listener, err := net.Listen("tcp", address)
 	rt.Must(t, err)
 	var serving sync.WaitGroup
 	t.Cleanup(func() { _ = listener.Close(); serving.Wait() })
@@ -30,7 +35,7 @@ func stranger(t *testing.T, serve func(net.Conn)) string {
 			serving.Go(func() { serve(conn); _ = conn.Close() })
 		}
 	})
-	return "amqp://" + listener.Addr().String()
+	return listener.Addr().String()
 }
 
 // The client reports a failure, closes its socket and returns on different

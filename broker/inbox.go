@@ -36,10 +36,10 @@ func (c *Conn) OpenInbox(ctx context.Context, deliver func(*Message)) (Inbox, er
 }
 
 // inbox is a publishing channel that also consumes, since the broker sends a
-// direct reply to the channel that the request came from. The session keeps it
-// with its other publishing channels, under its address.
+// direct reply to the channel that the request came from. The session's
+// publishPool keeps it under its address.
 type inbox struct {
-	channel *lane
+	channel *publishChannel
 	address string
 	done    chan struct{}
 	err     error
@@ -48,9 +48,10 @@ type inbox struct {
 func (s *session) openInbox(deliver func(*Message)) (Inbox, error) {
 	in := &inbox{address: field.InboxPrefix + rand.Text(), done: make(chan struct{})}
 	var err error
-	if in.channel, err = s.openLane(in.address); err != nil {
+	if in.channel, err = s.openPublishChannel(); err != nil {
 		return nil, err
 	}
+	s.publishers.addInbox(in.address, in.channel)
 	const noAck = true
 	replies, err := in.channel.ch.Consume(field.DirectReplyTo, "", noAck, false, false, false, nil)
 	if err == nil && !s.spawn(func() { in.receive(replies, deliver) }) {
@@ -74,21 +75,11 @@ func (in *inbox) receive(replies <-chan amqp.Delivery, deliver func(*Message)) {
 }
 
 // forget takes the inbox out of its session.
-func (in *inbox) forget() {
-	lanes := &in.channel.s.lanes
-	lanes.mu.Lock()
-	defer lanes.mu.Unlock()
-	delete(lanes.open, in.address)
-}
+func (in *inbox) forget() { in.channel.s.publishers.removeInbox(in.address) }
 
-// closeChannel first stops the publishers. The client would send their messages
-// after asking to close, and the broker answers that by closing the connection.
 func (in *inbox) closeChannel() error {
 	in.forget()
-	in.channel.mu.Lock()
-	in.channel.closing = true
-	in.channel.mu.Unlock()
-	return in.channel.ch.Close()
+	return in.channel.close()
 }
 
 func (in *inbox) Close(ctx context.Context) error {
@@ -113,23 +104,27 @@ func (in *inbox) Err() error {
 	}
 }
 
-// channelFor returns the channel that m must leave by: that of the inbox that it
-// names, if it names one.
-func (s *session) channelFor(ctx context.Context, m *Message, shared bool) (*lane, error) {
-	if !strings.HasPrefix(m.ReplyTo, field.InboxPrefix) {
-		return s.lane(ctx, m.Exchange, shared)
+func isInbox(replyTo string) bool { return strings.HasPrefix(replyTo, field.InboxPrefix) }
+
+// sendRequest sends m on the channel of the inbox that it names. A refusal would
+// close that inbox under every call that awaits a reply, and m cannot have a
+// trial on another channel, so the broker is asked first.
+func (s *session) sendRequest(ctx context.Context, m *Message, sent *sentMessage) error {
+	c := s.publishers.inbox(m.ReplyTo)
+	if c == nil || c.ch.IsClosed() {
+		return fmt.Errorf("%w: ReplyTo names an inbox that is %w, or is another connection's", ErrInvalid, ErrClosed)
 	}
-	s.lanes.mu.RLock()
-	defer s.lanes.mu.RUnlock()
-	if l := s.lanes.open[m.ReplyTo]; l != nil && !l.ch.IsClosed() {
-		return l, nil
+	if !s.publishers.accepts(m) {
+		if err := s.check(ctx, m); err != nil {
+			return err
+		}
 	}
-	return nil, fmt.Errorf("%w: ReplyTo names an inbox that is %w, or is another connection's", ErrInvalid, ErrClosed)
+	return c.send(ctx, m, sent)
 }
 
 // wireReplyTo returns what is sent for a message's ReplyTo.
 func wireReplyTo(replyTo string) string {
-	if strings.HasPrefix(replyTo, field.InboxPrefix) {
+	if isInbox(replyTo) {
 		return field.DirectReplyTo
 	}
 	return replyTo

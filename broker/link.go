@@ -4,29 +4,34 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"github.com/cenkalti/backoff/v4"
 
 	"github.com/warren/warren/internal/wait"
 )
 
 // link keeps one connection up, by replacing each session that ends.
 type link struct {
-	config  *Config
-	purpose string
-	next    int // index of the address to try first; used by one goroutine at a time
+	config         *Config
+	purpose        string
+	channelsScarce *atomic.Bool // the Conn's
+	next           int          // index of the address to try first; used by one goroutine at a time
 
-	mu         sync.Mutex
-	current    *session      // nil while down
-	changed    chan struct{} // closed and replaced when current is
-	since      time.Time
-	reconnects int
-	lastErr    error
-	closed     bool
+	mu       sync.Mutex
+	current  *session      // nil while down
+	changed  chan struct{} // closed and replaced when current is
+	since    time.Time
+	sessions int // how many it has had
+	lastErr  string
+	closed   bool
 }
 
-func newLink(config *Config, purpose string) *link {
-	return &link{config: config, purpose: purpose, changed: make(chan struct{})}
+func (c *Conn) newLink(purpose string) *link {
+	return &link{config: &c.config, purpose: purpose, channelsScarce: &c.channelsScarce, changed: make(chan struct{}), since: time.Now()}
 }
 
 // connect tries each address once.
@@ -34,15 +39,10 @@ func (l *link) connect(ctx context.Context) (*session, error) {
 	var errs []error
 	for range l.config.Addresses {
 		address := l.config.Addresses[l.next]
-		conn, sock, err := l.config.dial(ctx, address, l.purpose)
+		conn, err := l.config.dial(ctx, address, l.purpose)
 		if err == nil {
-			s := newSession(conn, sock, address, l.config)
-			l.update(func() {
-				if !l.since.IsZero() {
-					l.reconnects++
-				}
-				l.current, l.since = s, time.Now()
-			})
+			s := newSession(conn, l.config, l.channelsScarce)
+			l.update(func() { l.current, l.since, l.sessions = s, time.Now(), l.sessions+1 })
 			return s, nil
 		}
 		errs = append(errs, fmt.Errorf("connecting to %s: %w", address, err))
@@ -51,39 +51,62 @@ func (l *link) connect(ctx context.Context) (*session, error) {
 	return nil, errors.Join(errs...)
 }
 
-// maintain owns s and its successors until ctx ends. It never gives up: a
-// socket lost in the handshake looks just like a wrong password.
+// maintain owns s and its successors until ctx ends. If s is nil, it makes the
+// first session too.
 func (l *link) maintain(ctx context.Context, s *session) {
 	defer l.update(func() { l.current, l.closed, l.since = nil, true, time.Now() })
 	log := l.config.log().With("connection", l.purpose)
 	pauses := wait.Backoff(25*time.Millisecond, time.Second)
+	if s == nil {
+		if s = l.keepDialling(ctx, pauses, log, "warren: cannot connect yet"); s == nil {
+			return
+		}
+		log.Info("warren: connected", "address", s.address)
+	}
 	for {
 		began := time.Now()
 		err := s.serve(ctx)
 		if ctx.Err() != nil {
 			return
 		}
-		l.update(func() { l.current, l.since, l.lastErr = nil, time.Now(), err })
+		l.update(func() { l.current, l.since, l.lastErr = nil, time.Now(), err.Error() })
 		log.Warn("warren: connection lost", "address", s.address, "error", err)
 		l.next = (l.next + 1) % len(l.config.Addresses) // the node that failed is tried last
 
-		if time.Since(began) > 200*time.Millisecond { // or else what ended it may well end the next
+		if time.Since(began) > 200*time.Millisecond { // what ends a session sooner may well end the next too
 			pauses.Reset()
 		}
-		var logged time.Time
-		for s = nil; s == nil; {
-			if !wait.Sleep(ctx, pauses.NextBackOff()) {
-				return
-			}
-			if s, err = l.connect(ctx); err != nil && ctx.Err() == nil {
-				l.update(func() { l.lastErr = err })
-				if time.Since(logged) > 30*time.Second {
-					logged = time.Now()
-					log.Warn("warren: cannot reconnect yet", "error", err)
-				}
-			}
+		if !wait.Sleep(ctx, pauses.NextBackOff()) {
+			return
+		}
+		if s = l.keepDialling(ctx, pauses, log, "warren: cannot reconnect yet"); s == nil {
+			return
 		}
 		log.Info("warren: reconnected", "address", s.address)
+	}
+}
+
+// keepDialling returns a session, or nil once ctx has ended. It does not give up
+// on a refused login, since a socket lost in the handshake looks just the same.
+// It logs the first failure, the first refused login, and one failure in every
+// 30 seconds after that.
+func (l *link) keepDialling(ctx context.Context, pauses backoff.BackOff, log *slog.Logger, complaint string) *session {
+	var loggedAt time.Time
+	var loggedRefusal bool
+	for {
+		s, err := l.connect(ctx)
+		if err == nil || ctx.Err() != nil {
+			return s
+		}
+		l.update(func() { l.lastErr = err.Error() })
+		_, refused := errors.AsType[loginError](err)
+		if time.Since(loggedAt) > 30*time.Second || refused && !loggedRefusal {
+			loggedAt, loggedRefusal = time.Now(), loggedRefusal || refused
+			log.Warn(complaint, "error", err)
+		}
+		if !wait.Sleep(ctx, pauses.NextBackOff()) {
+			return nil
+		}
 	}
 }
 
@@ -110,21 +133,42 @@ func (l *link) session(ctx context.Context) (*session, error) {
 		select {
 		case <-changed:
 		case <-ctx.Done():
-			return nil, fmt.Errorf("%w while waiting for a connection (%v)", ctx.Err(), lastErr) //nolint:errorlint // context only
+			if lastErr == "" {
+				return nil, fmt.Errorf("%w while waiting for a connection", ctx.Err())
+			}
+			return nil, fmt.Errorf("%w while waiting for a connection (%s)", ctx.Err(), lastErr)
 		}
 	}
 }
 
-// do runs f, which must be safe to repeat, until it ends for another reason
-// than the loss of its session.
-func do[T any](ctx context.Context, l *link, f func(*session) (T, error)) (T, error) {
+// do runs f on a live session. It runs f again, which must be safe, if the
+// session was lost meanwhile. It also does so once after renewing a token that
+// was refused, and once after cutting down on channels when one was refused.
+func do[T any](ctx context.Context, l *link, f func(*session) (T, error)) (result T, err error) {
+	var renewed, cutDown bool
 	for {
 		s, err := l.session(ctx)
 		if err != nil {
-			var none T
-			return none, err
+			return result, err
 		}
-		if result, err := f(s); err == nil || s.alive() || provoked(err) {
+		if err = s.renewIfExpired(ctx); err != nil && s.alive() {
+			return result, s.noteAlarm(err)
+		}
+		used := s.login.Load()
+		switch result, err := f(s); {
+		case err == nil:
+			return result, nil
+		case s.noteChannelLimit(err):
+			if cutDown {
+				return result, err
+			}
+			cutDown = true
+			if !s.alive() { // the limit counts the other connection's spare channels too
+				wait.Sleep(ctx, 2*idleSweep)
+			}
+		case !renewed && s.renewAfter(ctx, err, used):
+			renewed = true
+		case s.alive() || provoked(err):
 			return result, err
 		}
 	}
@@ -133,13 +177,9 @@ func do[T any](ctx context.Context, l *link, f func(*session) (T, error)) (T, er
 func (l *link) status() Status {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	status := Status{Since: l.since, Reconnects: l.reconnects}
-	if l.lastErr != nil {
-		status.LastError = l.lastErr.Error()
-	}
+	status := Status{Since: l.since, Reconnects: max(l.sessions-1, 0), LastError: l.lastErr}
 	if s := l.current; s != nil && s.alive() {
-		status.Connected, status.Address, status.Blocked = true, s.address, s.alarm.Load().reason
-		status.Version, _ = s.conn.Properties["version"].(string)
+		status.Connected, status.Address, status.Version, status.Blocked = true, s.address, s.version, s.alarm.Load().reason
 	}
 	return status
 }

@@ -6,13 +6,15 @@ import (
 	"github.com/warren/warren/internal/settings"
 )
 
-// Option configures a broker. A [Config] is one, and [Use] returns one.
+// Option configures a broker. A [Config] is one, and [Use] and
+// [ConnectInBackground] return one.
 type Option interface{ apply(*options) }
 
 // options is what a list of options adds up to.
 type options struct {
-	config     Config
-	middleware []PublishMiddleware
+	config       Config
+	middleware   []PublishMiddleware
+	inBackground bool
 }
 
 type optionFunc func(*options)
@@ -25,6 +27,13 @@ func (c Config) apply(to *options) { to.config = settings.Fill(c, to.config) }
 // too. The first is outermost.
 func Use(mw ...PublishMiddleware) Option {
 	return optionFunc(func(o *options) { o.middleware = append(o.middleware, mw...) })
+}
+
+// ConnectInBackground has [Dial] return at once, so that a service can start
+// before its broker. Publish and a router's Run wait, as in any outage. Why the
+// Conn cannot connect, such as a wrong password, is in its Status and the log.
+func ConnectInBackground() Option {
+	return optionFunc(func(o *options) { o.inBackground = true })
 }
 
 func gather(opts []Option) options {

@@ -13,26 +13,33 @@ import (
 )
 
 const (
-	maxCalls     = 16          // synchronous calls at once on a connection, each with its own channel
-	callTimeout  = time.Minute // a connection that leaves one unanswered this long is replaced
+	callTimeout  = time.Minute // a connection that leaves a call unanswered this long is replaced
 	closeTimeout = 2 * time.Second
 )
 
 // session is one connection, from its handshake to its end. Channels, and so
 // delivery tags and confirms, belong to one session and never to the next.
 type session struct {
-	conn    *amqp.Connection
-	sock    *socket
-	address string
-	config  *Config
-	closes  chan *amqp.Error
-	blocks  chan amqp.Blocking
-	alarm   atomic.Pointer[alarm]
-	spare   chan *amqp.Channel // one slot for each call; nil until first used
-	lanes   lanes
+	conn             *amqp.Connection
+	sock             *socket
+	address, version string
+	config           *Config
+	closes           chan *amqp.Error
+	blocks           chan amqp.Blocking
+	alarm            atomic.Pointer[alarm]
 
-	mu    sync.Mutex
-	ended bool
+	calls          *callPool // for declarations
+	checks         *callPool // in transaction mode
+	publishers     *publishPool
+	channelsScarce *atomic.Bool // the Conn's
+
+	login        atomic.Pointer[login]
+	renewing     sync.Mutex // held while the login is being replaced
+	renewalTried time.Time  // after a refusal; guarded by renewing
+
+	mu    sync.Mutex      // orders spawn and the end of life
+	life  context.Context // ends with the session
+	end   context.CancelFunc
 	tasks sync.WaitGroup
 }
 
@@ -42,17 +49,17 @@ type alarm struct {
 	changed chan struct{}
 }
 
-func newSession(conn *amqp.Connection, sock *socket, address string, config *Config) *session {
+func newSession(d *dialled, config *Config, channelsScarce *atomic.Bool) *session {
 	s := &session{
-		conn: conn, sock: sock, address: address, config: config,
-		closes: conn.NotifyClose(make(chan *amqp.Error, 1)),
-		blocks: conn.NotifyBlocked(make(chan amqp.Blocking, 8)),
-		spare:  make(chan *amqp.Channel, maxCalls),
+		conn: d.conn, sock: d.sock, address: d.address, config: config, channelsScarce: channelsScarce,
+		closes: d.conn.NotifyClose(make(chan *amqp.Error, 1)),
+		blocks: d.conn.NotifyBlocked(make(chan amqp.Blocking, 8)),
 	}
+	s.version, _ = d.conn.Properties["version"].(string)
+	s.life, s.end = context.WithCancel(context.Background())
+	s.calls, s.checks, s.publishers = newCallPool(s, s.openChannel), newCallPool(s, s.openTxChannel), newPublishPool(s)
 	s.alarm.Store(&alarm{changed: make(chan struct{})})
-	for range maxCalls {
-		s.spare <- nil
-	}
+	s.login.Store(d.login)
 	return s
 }
 
@@ -70,11 +77,13 @@ func (s *session) alive() bool {
 func (s *session) serve(ctx context.Context) error {
 	defer func() {
 		s.mu.Lock()
-		s.ended = true
+		s.end()
 		s.mu.Unlock()
 		s.sock.shut()
 		s.tasks.Wait()
 	}()
+	s.spawn(s.sweepIdleChannels)
+	s.spawn(s.keepTokenValid)
 	for blocks := s.blocks; ; {
 		select {
 		case b, open := <-blocks:
@@ -86,6 +95,9 @@ func (s *session) serve(ctx context.Context) error {
 		case err := <-s.closes:
 			if err == nil {
 				return cmp.Or(s.sock.cause(), ErrClosed)
+			}
+			if limit := explainChannelRefusal(err); s.noteChannelLimit(limit) {
+				return limit
 			}
 			return err
 		case <-ctx.Done():
@@ -110,14 +122,44 @@ func (s *session) setAlarm(b amqp.Blocking) {
 	close(s.alarm.Swap(next).changed)
 }
 
+func (s *session) awaitNoAlarm(ctx context.Context) error {
+	for alarm := s.alarm.Load(); alarm.reason != ""; alarm = s.alarm.Load() {
+		if err := s.await(ctx, alarm.changed); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// noteAlarm adds the alarm, if there is one, to the error of a wait that was cut short.
+func (s *session) noteAlarm(err error) error {
+	if reason := s.alarm.Load().reason; reason != "" {
+		return fmt.Errorf("%w; %w (%s)", err, ErrBlocked, reason)
+	}
+	return err
+}
+
 // spawn runs f on a goroutine that the session waits for, unless it has ended.
 func (s *session) spawn(f func()) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.ended {
-		s.tasks.Go(f)
+	if s.life.Err() != nil {
+		return false
 	}
-	return !s.ended
+	s.tasks.Go(f)
+	return true
+}
+
+// await waits for event, unless ctx or the session ends first.
+func (s *session) await(ctx context.Context, event <-chan struct{}) error {
+	select {
+	case <-event:
+		return nil
+	case <-s.sock.failed:
+		return amqp.ErrClosed
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
 // watch ends the connection unless the function it returns is called in time.
@@ -160,51 +202,10 @@ func call[T any](ctx context.Context, s *session, f func() (T, error), undo func
 	}
 }
 
-// withChannel lends f a channel that nothing else uses meanwhile: calls that
-// share one get each other's replies, and a refusal closes it.
-func withChannel[T any](ctx context.Context, s *session, f func(*amqp.Channel) (T, error)) (T, error) {
-	return call(ctx, s, func() (none T, err error) {
-		var ch *amqp.Channel
-		select {
-		case ch = <-s.spare:
-		case <-ctx.Done():
-			return none, ctx.Err()
-		}
-		defer func() { s.spare <- ch }()
-		if ch == nil || ch.IsClosed() {
-			if ch, err = s.conn.Channel(); err != nil {
-				return none, err
-			}
-		}
-		return f(ch)
-	}, nil)
-}
-
 // provoked reports whether the broker closed the connection because of the
 // very call that got err, so that repeating it would do the same.
 func provoked(err error) bool {
 	e, ok := errors.AsType[*amqp.Error](err)
 	return ok && e.Server && (e.Code == amqp.CommandInvalid || e.Code == amqp.NotImplemented ||
 		e.Code == amqp.NotAllowed || e.Code == amqp.InternalError)
-}
-
-// channel is an AMQP channel that remembers why it closed.
-type channel struct {
-	*amqp.Channel
-	// reason waits for the channel to close.
-	reason func() error
-}
-
-func (s *session) openChannel() (channel, error) {
-	ch, err := s.conn.Channel()
-	if err != nil {
-		return channel{}, err
-	}
-	closes := ch.NotifyClose(make(chan *amqp.Error, 1))
-	return channel{ch, sync.OnceValue(func() error {
-		if err := <-closes; err != nil {
-			return classify(err)
-		}
-		return fmt.Errorf("the channel was %w", ErrClosed)
-	})}, nil
 }

@@ -27,7 +27,7 @@ const (
 // It keeps the heartbeat deadline itself and has no SetReadDeadline, because the
 // client would wake a goroutine to call that after every frame.
 type socket struct {
-	screen // reads
+	headerFilter // reads
 
 	raw     net.Conn // closing this ends everything, even under TLS
 	conn    net.Conn

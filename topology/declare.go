@@ -70,6 +70,7 @@ func (p *Plan) Declare(ctx context.Context, d Declarer) error {
 	}
 	p.create(ctx, d, findings)
 	if err := problems(ctx, findings); err != nil {
+		removeHalfLadder(ctx, d, findings)
 		return err
 	}
 	return p.bind(ctx, d, findings)
@@ -164,6 +165,8 @@ func (o declarable) compare(ctx context.Context, thorough bool) Finding {
 
 func (o declarable) explain(err error) error {
 	switch {
+	case errors.Is(err, ErrLimit) && o.role == RoleDelay:
+		return fmt.Errorf("%w, or set Delays to false: retries wait in %d shared queues, and one more for each of yours", err, len(DelayPlan().Queues))
 	case !errors.Is(err, ErrAccessRefused):
 		return err
 	case o.role == RoleDelay:

@@ -48,5 +48,6 @@ var (
 	ErrNotFound      = errors.New("does not exist")
 	ErrAccessRefused = errors.New("access refused")
 	ErrLocked        = errors.New("is locked to another connection or consumer")
+	ErrLimit         = errors.New("is over a limit of the broker")
 	ErrInUse         = errors.New("has messages or consumers")
 )

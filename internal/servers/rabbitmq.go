@@ -8,7 +8,9 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"github.com/warren/warren/broker"
@@ -23,6 +25,8 @@ type RabbitMQ struct {
 	Config, Advanced string
 	// Management turns on the HTTP API.
 	Management bool
+	// Plugins lists other plugins to enable.
+	Plugins []string
 	// Peer is a node whose port mapper this one shares, so that they can cluster.
 	Peer *RabbitMQ
 
@@ -122,14 +126,14 @@ func (r *RabbitMQ) setUp(ctx context.Context) error {
 	r.cookie = cookie
 
 	config := fmt.Sprintf("listeners.tcp.1 = 127.0.0.1:%d\ndistribution.listener.interface = 127.0.0.1\nlog.console = true\nlog.file = false\n", r.Port)
-	plugins := "[]."
+	plugins := slices.Clone(r.Plugins)
 	if r.Management {
 		config += fmt.Sprintf("management.tcp.ip = 127.0.0.1\nmanagement.tcp.port = %d\nmanagement_agent.disable_metrics_collector = true\n", r.HTTPPort)
-		plugins = "[rabbitmq_management]."
+		plugins = append(plugins, "rabbitmq_management")
 	}
 	for name, content := range map[string]string{
 		"rabbitmq.conf": config + r.Config + "\n", "advanced.config": cmp.Or(r.Advanced, "[]."),
-		"enabled_plugins": plugins, ".erlang.cookie": cookie,
+		"enabled_plugins": "[" + strings.Join(plugins, ",") + "].", ".erlang.cookie": cookie,
 	} {
 		if err := os.WriteFile(filepath.Join(r.dir, name), []byte(content), 0o600); err != nil {
 			return err

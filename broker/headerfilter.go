@@ -18,55 +18,55 @@ const (
 	propertiesAt         = frameHead + 14 // after the class, weight, body size and flags
 )
 
-// screen stands between the socket and the AMQP client. The broker delivers
-// headers that the client cannot read, and the client then drops the connection
-// with every consumer on it, at each delivery. So screen leaves such headers
+// headerFilter stands between the socket and the AMQP client. The broker delivers
+// headers that the client cannot read, and at each such delivery the client drops
+// the connection with every consumer on it. So the filter leaves those headers
 // out, and puts [HeaderUnreadable] in their place. All else passes unchanged.
-type screen struct {
+type headerFilter struct {
 	in        *bufio.Reader
 	frameSize atomic.Int64 // as negotiated
 
-	passing  int          // bytes of in that need no look
-	screened bytes.Buffer // the rest of a frame that has had one
+	passing  int          // how many of the next bytes of in are passed on as they are
+	filtered bytes.Buffer // the unread part of a frame that was taken out of in to be checked
 }
 
-func (s *screen) Read(p []byte) (int, error) {
-	if s.passing == 0 && s.screened.Len() == 0 {
-		if err := s.nextFrame(); err != nil {
+func (f *headerFilter) Read(p []byte) (int, error) {
+	if f.passing == 0 && f.filtered.Len() == 0 {
+		if err := f.nextFrame(); err != nil {
 			return 0, err
 		}
 	}
-	if s.passing == 0 {
-		return s.screened.Read(p)
+	if f.passing == 0 {
+		return f.filtered.Read(p)
 	}
-	n, err := s.in.Read(p[:min(len(p), s.passing)])
-	s.passing -= n
+	n, err := f.in.Read(p[:min(len(p), f.passing)])
+	f.passing -= n
 	return n, err
 }
 
-func (s *screen) nextFrame() error {
-	head, err := s.in.Peek(frameHead)
+func (f *headerFilter) nextFrame() error {
+	head, err := f.in.Peek(frameHead)
 	if err != nil {
 		return err
 	}
 	size := frameHead + int(min(binary.BigEndian.Uint32(head[3:]), 1<<30)) + frameTail
-	if s.passing = size; head[0] != contentHeaderFrame {
+	if f.passing = size; head[0] != contentHeaderFrame {
 		return nil
 	}
-	frame, err := s.in.Peek(min(size, s.in.Size()))
+	frame, err := f.in.Peek(min(size, f.in.Size()))
 	if err != nil {
 		return err
 	}
-	limit := int(s.frameSize.Load())
+	limit := int(f.frameSize.Load())
 	if len(frame) == size && readable(frame, limit) {
 		return nil
 	}
-	s.passing, s.screened = 0, bytes.Buffer{}
-	if _, err := io.CopyN(&s.screened, s.in, int64(size)); err != nil {
+	f.passing, f.filtered = 0, bytes.Buffer{}
+	if _, err := io.CopyN(&f.filtered, f.in, int64(size)); err != nil {
 		return err
 	}
-	if frame = s.screened.Bytes(); !readable(frame, limit) {
-		s.screened = *bytes.NewBuffer(abridge(frame, limit))
+	if frame = f.filtered.Bytes(); !readable(frame, limit) {
+		f.filtered = *bytes.NewBuffer(abridge(frame, limit))
 	}
 	return nil
 }

@@ -20,7 +20,7 @@ func frameOf(kind byte, channel uint16, payload ...[]byte) []byte {
 
 // filtered passes stream through the filter, which has a buffer of this size.
 func filtered(stream []byte, bufferSize int) ([]byte, error) {
-	filter := &screen{in: bufio.NewReaderSize(iotest.HalfReader(bytes.NewReader(stream)), bufferSize)}
+	filter := &headerFilter{in: bufio.NewReaderSize(iotest.HalfReader(bytes.NewReader(stream)), bufferSize)}
 	filter.frameSize.Store(4096)
 	return io.ReadAll(filter)
 }

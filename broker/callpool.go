@@ -1,0 +1,108 @@
+package broker
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+	"golang.org/x/sync/semaphore"
+)
+
+const (
+	// A pool makes quickCalls calls at once. A call that has taken slowCall stops
+	// counting, so that a queue which does not answer cannot stop the other calls.
+	// With those, the pool makes at most maxCalls.
+	quickCalls = 2
+	slowCall   = time.Second
+	maxCalls   = 16
+)
+
+// callPool lends channels for synchronous calls. A call needs a channel to
+// itself: calls that share one get each other's replies, and a refusal closes it.
+type callPool struct {
+	s          *session
+	open       func() (channel, error)
+	quick, all *semaphore.Weighted
+
+	mu   sync.Mutex
+	idle []idleChannel // the most recently used is last
+}
+
+type idleChannel struct {
+	channel
+	since time.Time
+}
+
+func newCallPool(s *session, open func() (channel, error)) *callPool {
+	return &callPool{s: s, open: open, quick: semaphore.NewWeighted(quickCalls), all: semaphore.NewWeighted(maxCalls)}
+}
+
+// withChannel lends f a channel of s for declarations and the like.
+func withChannel[T any](ctx context.Context, s *session, f func(*amqp.Channel) (T, error)) (T, error) {
+	return borrow(ctx, s.calls, func(ch channel) (T, error) { return f(ch.Channel) })
+}
+
+// borrow lends f a channel that nothing else uses meanwhile.
+func borrow[T any](ctx context.Context, p *callPool, f func(channel) (T, error)) (T, error) {
+	return call(ctx, p.s, func() (none T, err error) {
+		weight := int64(1)
+		if p.s.channelsScarce.Load() {
+			weight = quickCalls // one call at a time
+		}
+		if err := p.quick.Acquire(ctx, weight); err != nil {
+			return none, err
+		}
+		stopCounting := sync.OnceFunc(func() { p.quick.Release(weight) })
+		defer stopCounting()
+		if err := p.all.Acquire(ctx, 1); err != nil {
+			return none, err
+		}
+		defer p.all.Release(1)
+		defer time.AfterFunc(slowCall, stopCounting).Stop()
+
+		ch, err := p.take()
+		if err != nil {
+			return none, err
+		}
+		defer p.put(ch)
+		return f(ch)
+	}, nil)
+}
+
+func (p *callPool) take() (channel, error) {
+	p.mu.Lock()
+	for len(p.idle) > 0 {
+		ch := p.idle[len(p.idle)-1].channel
+		if p.idle = p.idle[:len(p.idle)-1]; !ch.IsClosed() {
+			p.mu.Unlock()
+			return ch, nil
+		}
+	}
+	p.mu.Unlock()
+	return p.open()
+}
+
+func (p *callPool) put(ch channel) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !ch.IsClosed() {
+		p.idle = append(p.idle, idleChannel{ch, time.Now()})
+	}
+}
+
+// closeIdle closes the channels that have been idle for d, but leaves keep open.
+func (p *callPool) closeIdle(d time.Duration, keep int) {
+	p.mu.Lock()
+	n := 0
+	for n < len(p.idle)-keep && time.Since(p.idle[n].since) >= d {
+		n++
+	}
+	unwanted := slices.Clone(p.idle[:n])
+	p.idle = slices.Delete(p.idle, 0, n)
+	p.mu.Unlock()
+	for _, ch := range unwanted {
+		_ = ch.Close() // it fails only if the channel has closed already
+	}
+}
