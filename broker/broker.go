@@ -69,8 +69,8 @@ type Delivery struct {
 	// Tag identifies the delivery to the Consumer or Browser it came from.
 	Tag uint64
 
-	// Returns is how often a quorum queue has taken the message back, which is
-	// what its delivery limit counts.
+	// Returns is how often a quorum queue has taken the message back. Its
+	// delivery limit counts all of those times, or from RabbitMQ 4.3 some.
 	Returns int
 }
 
@@ -108,8 +108,18 @@ type Consumer interface {
 
 	// Resize changes the window if that can be done with no redelivery, which
 	// takes a backlog. It does not block, and Window shows whether it worked.
-	// Do not use it on an auto-delete or single-active-consumer queue.
+	// Deliveries that are already held may not count against the new window.
+	// Do not use it where another consumer waits to be the single active one.
 	Resize(window int)
+
+	// Suspend sets the window to zero until the next Resize. Deliveries that are
+	// held stay so, and those in transit arrive or go back to the queue. It has
+	// the limit of Resize, and would delete an auto-delete queue.
+	Suspend(ctx context.Context) error
+
+	// Replaced returns how many of the windows that Resize and Suspend have ended
+	// still have unsettled deliveries. A quorum queue counts each as a consumer.
+	Replaced() int
 
 	// Done is closed after the last call to deliver. Err then says why.
 	Done() <-chan struct{}

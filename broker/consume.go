@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -41,19 +42,22 @@ func (c *Conn) Consume(ctx context.Context, queue string, window int, deliver fu
 
 // consumer is a channel with one subscription at a time.
 //
-// The only way to change a prefetch is to cancel and subscribe again, and a
-// quorum queue requeues whatever is in transit at the cancel. Nothing is in
+// The only way to change a prefetch is to replace the subscription, and a quorum
+// queue requeues whatever is in transit when one is cancelled. Nothing is in
 // transit while the window is full, so that is when consumer switches.
 type consumer struct {
 	settler
-	next chan (<-chan amqp.Delivery) // each subscription in turn; nil if it failed
-	done chan struct{}
-	err  error
+	next   chan (<-chan amqp.Delivery) // each subscription in turn
+	closed <-chan *amqp.Error          // ready once the channel has closed
+	done   chan struct{}
+	err    error
 
 	// Guarded by mu.
-	first     uint64 // the first tag of this subscription; earlier ones do not count against it
-	wanted    int    // the window being waited for, or 0
-	switching bool
+	first     uint64   // the first tag of this subscription; earlier ones do not count against it
+	earlier   []uint64 // the first tags of earlier subscriptions that may still hold deliveries
+	wanted    int      // the window being waited for, or 0
+	switching bool     // the next subscription has been asked for, and is not being read yet
+	cancelled int      // subscriptions that this side has ended, and that are still being read
 	patience  *time.Timer
 	gaveUp    time.Time
 }
@@ -66,6 +70,7 @@ func (s *session) consume(queue string, window int) (*consumer, error) {
 	c := &consumer{
 		settler: settler{s: s, ch: ch, queue: queue, window: window},
 		next:    make(chan (<-chan amqp.Delivery), 1), done: make(chan struct{}),
+		closed: ch.NotifyClose(make(chan *amqp.Error, 1)),
 	}
 	deliveries, err := c.subscribe(window)
 	if err != nil {
@@ -99,19 +104,26 @@ func (c *consumer) pump(deliver func(*Delivery)) {
 	c.end(fmt.Errorf("the broker cancelled the consumer: a timeout passed, or the queue %w", topology.ErrNotFound))
 }
 
-// following returns the subscription that replaces one that has ended, if any.
+// following waits for the subscription that replaces one that has ended. It
+// returns nil if the broker ended that one, or the channel has closed.
 func (c *consumer) following() <-chan amqp.Delivery {
 	c.mu.Lock()
-	switching := c.switching
+	c.cancelled--
+	byBroker := c.cancelled < 0
 	c.mu.Unlock()
-	if !switching {
+	if byBroker {
 		return nil
 	}
-	deliveries := <-c.next
-	c.mu.Lock()
-	c.switching = false
-	c.mu.Unlock()
-	return deliveries
+	select {
+	case deliveries := <-c.next:
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.earlier = c.stillHolding()
+		c.switching, c.first = false, c.last+1
+		return deliveries
+	case <-c.closed:
+		return nil
+	}
 }
 
 func (c *consumer) end(err error) {
@@ -120,7 +132,9 @@ func (c *consumer) end(err error) {
 }
 
 // A window that has filled again shows that the queue has every settlement.
-func (c *consumer) Close(ctx context.Context) error { return c.close(ctx, c.full) }
+func (c *consumer) Close(ctx context.Context) error {
+	return c.close(ctx, func() bool { return c.window > 0 && c.full() })
+}
 
 func (c *consumer) Done() <-chan struct{} { return c.done }
 
@@ -139,6 +153,28 @@ func (c *consumer) Window() int {
 	return c.window
 }
 
+func (c *consumer) Replaced() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	holding := c.stillHolding()
+	if c.window > 0 && !c.switching && slices.Contains(holding, c.first) {
+		return len(holding) - 1
+	}
+	return len(holding)
+}
+
+// stillHolding returns the first tag of each subscription that has unsettled
+// deliveries. The caller holds mu.
+func (c *consumer) stillHolding() (holding []uint64) {
+	firsts := slices.Concat(c.earlier, []uint64{c.first, math.MaxUint64})
+	for i, first := range firsts[:len(firsts)-1] {
+		if at, _ := c.find(first); at < len(c.open) && c.open[at].tag < firsts[i+1] {
+			holding = append(holding, first)
+		}
+	}
+	return holding
+}
+
 func (c *consumer) Resize(window int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -155,6 +191,10 @@ func (c *consumer) Resize(window int) {
 		c.withheld = true
 		c.patience = time.AfterFunc(fillTimeout, c.giveUp)
 	}
+}
+
+func (c *consumer) Suspend(ctx context.Context) error {
+	return c.afterFlush(ctx, func() error { return c.replace(c.tag(), 0) })
 }
 
 func (c *consumer) giveUp() {
@@ -185,7 +225,7 @@ func (c *consumer) switchIfFull() bool {
 	started := c.s.spawn(func() {
 		defer c.calls.Unlock()
 		defer c.s.watch()()
-		c.next <- c.resubscribe(window)
+		c.resubscribe(window)
 	})
 	if !started {
 		c.switching = false
@@ -194,15 +234,36 @@ func (c *consumer) switchIfFull() bool {
 	return true
 }
 
-func (c *consumer) resubscribe(window int) <-chan amqp.Delivery {
-	err := c.ch.Cancel(c.tag(), false)
-	c.mu.Lock()
-	c.withheld, c.window, c.first = false, window, c.last+1
-	c.flush(true)
-	c.mu.Unlock()
-	if err != nil {
-		return nil
+// resubscribe starts the new subscription before it ends the old one, so that an
+// auto-delete queue always has a consumer. A failure closes the channel, which
+// keeps the reason. The caller holds calls.
+func (c *consumer) resubscribe(window int) {
+	old := c.tag()
+	deliveries, err := c.subscribe(window)
+	if err != nil || c.replace(old, window) != nil {
+		return
 	}
-	deliveries, _ := c.subscribe(window) // a failure closes the channel, which keeps the reason
-	return deliveries
+	select {
+	case c.next <- deliveries:
+	case <-c.done:
+	}
+}
+
+// replace ends the subscription with the given tag, unless it is suspended, and
+// records the window that takes its place. The caller holds calls.
+func (c *consumer) replace(tag string, window int) (err error) {
+	c.mu.Lock()
+	subscribed := c.window > 0
+	if subscribed {
+		c.cancelled++
+	}
+	c.mu.Unlock()
+	if subscribed {
+		err = c.ch.Cancel(tag, false)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.window, c.wanted, c.withheld = window, 0, false
+	c.flush(true)
+	return err
 }

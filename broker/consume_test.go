@@ -158,3 +158,49 @@ func TestAnAcknowledgementSparesWhatAFailedTakeLeftUnread(t *testing.T) {
 	rt.Must(t, browser.Close(t.Context()))
 	rt.AwaitDepth(t, b, queue, 9)
 }
+
+func TestASuspendedConsumerKeepsWhatItHoldsAndTakesNoMore(t *testing.T) {
+	for _, kind := range []topology.QueueType{topology.Quorum, topology.Classic} {
+		t.Run(string(kind), func(t *testing.T) {
+			b := rt.Dial(t, rt.URL(t))
+			queue, deliveries := backlog(t, b, kind, 10), make(chan *broker.Delivery, 20)
+			c, err := b.Consume(t.Context(), queue, 2, func(d *broker.Delivery) { deliveries <- d })
+			rt.Must(t, err)
+			first, second := rt.Receive(t, deliveries), rt.Receive(t, deliveries)
+			rt.Must(t, c.Suspend(t.Context()))
+			rt.Must(t, c.Suspend(t.Context()))
+			state, err := b.InspectQueue(t.Context(), queue)
+			if want := map[topology.QueueType]int{topology.Quorum: 1}[kind]; err != nil || state.Consumers != want || c.Replaced() != 1 {
+				t.Errorf("while suspended: %+v, %d replaced, error %v", state, c.Replaced(), err)
+			}
+			c.Settle(first.Tag, broker.Ack)
+			rt.Must(t, c.Sync(t.Context()))
+			if rt.AwaitDepth(t, b, queue, 8); c.Window() != 0 || len(deliveries) > 0 {
+				t.Fatalf("the window is %d, and %d more arrived", c.Window(), len(deliveries))
+			}
+			c.Resize(3)
+			if d := rt.Receive(t, deliveries); d.ID != "2" || d.Redelivered {
+				t.Errorf("then came message %s, redelivered=%v", d.ID, d.Redelivered)
+			}
+			c.Settle(second.Tag, broker.Ack)
+			rt.Eventually(t, "the first window is settled", func() bool { return c.Replaced() == 0 })
+			rt.Must(t, c.Suspend(t.Context()))
+			rt.Must(t, c.Close(t.Context()))
+			rt.Receive(t, c.Done())
+			rt.AwaitDepth(t, b, queue, 8)
+		})
+	}
+}
+
+func TestResizingKeepsAnAutoDeleteQueue(t *testing.T) {
+	b := rt.Dial(t, rt.URL(t))
+	queue, deliveries := queueOn(t, b, topology.Queue{AutoDelete: new(true)}), make(chan *broker.Delivery, 3)
+	c, err := b.Consume(t.Context(), queue, 1, func(d *broker.Delivery) { deliveries <- d })
+	rt.Must(t, err)
+	rt.Must(t, b.Publish(t.Context(), &broker.Message{RoutingKey: queue, ID: "1"}, &broker.Message{RoutingKey: queue, ID: "2"}))
+	rt.Receive(t, deliveries)
+	c.Resize(2)
+	if d := rt.Receive(t, deliveries); d.ID != "2" {
+		t.Errorf("got message %s", d.ID)
+	}
+}

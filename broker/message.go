@@ -135,8 +135,10 @@ func (d *Delivery) Arrive(queue string) {
 	if !bookkeeping {
 		return
 	}
-	if n, ok := field.Int(h[headerReturns]); ok && d.Redelivered {
-		d.Returns = int(n)
+	for _, name := range []string{headerReturns, headerAcquired} {
+		if n, ok := field.Int(h[name]); ok && d.Redelivered {
+			d.Returns = max(d.Returns, int(n))
+		}
 	}
 	if n, ok := field.Int(h[headerPriority]); ok && n > maxWaitingPriority && n <= math.MaxUint8 {
 		d.Priority = uint8(n)

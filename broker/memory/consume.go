@@ -110,6 +110,11 @@ func (c *consumer) Resize(window int) {
 	})
 }
 
+func (c *consumer) Suspend(ctx context.Context) error { return c.do(ctx, func() { c.window = 0 }) }
+
+// Replaced is always zero, as this broker changes a window in place.
+func (c *consumer) Replaced() int { return 0 }
+
 func (c *consumer) Done() <-chan struct{} { return c.done }
 
 func (c *consumer) Err() error {

@@ -114,7 +114,12 @@ func (b *Broker) InspectExchange(ctx context.Context, name string) error {
 // InspectQueue implements [topology.Declarer].
 func (b *Broker) InspectQueue(ctx context.Context, name string) (state topology.QueueState, err error) {
 	err = b.withQueue(ctx, name, func(q *queue) error {
-		state = topology.QueueState{Messages: q.ready.count, Consumers: len(q.consumers)}
+		state.Messages = q.ready.count
+		for _, c := range q.consumers {
+			if c.window > 0 { // a suspended one does not count
+				state.Consumers++
+			}
+		}
 		return nil
 	})
 	return state, err
