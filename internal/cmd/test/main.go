@@ -6,6 +6,7 @@
 //
 //	go run ./internal/cmd/test                     all tests, with -race
 //	go run ./internal/cmd/test -run Delay ./broker  arguments for go test
+//	go run ./internal/cmd/test -C DIR ./...        the same, in another module
 //	go run ./internal/cmd/test exec COMMAND...     any command, with AMQP_URL set
 package main
 
@@ -65,6 +66,8 @@ func test(ctx context.Context, args []string) (err error) {
 		if modules, err = findModules(); err != nil {
 			return err
 		}
+	} else if len(args) > 2 && args[0] == "-C" { // go test takes this only before all its other flags
+		modules, args = args[1:2], args[2:]
 	}
 	skipped, err := os.CreateTemp("", "warren-skipped-")
 	if err != nil {

@@ -23,6 +23,8 @@ import (
 	"github.com/warren/warren/topology"
 )
 
+var must = rabbittest.Must
+
 var screenshots = flag.String("screenshots", "", "a folder to save pictures of the page in")
 
 // page is the console of a small shop, mounted below the root, in headless Chromium.
