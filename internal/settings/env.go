@@ -129,11 +129,15 @@ func (e *Env) Err() error {
 			continue // it is for another reader to judge
 		}
 		switch meant := meantBy(name, known); {
+		case brokerAddress.MatchString(name):
+			e.Fail(name, "no such setting; the address goes in AMQP_URL, or in WARREN_BROKER_ADDRESSES as host:port")
 		case meant != "":
 			e.Fail(name, "no such setting; the nearest is "+meant)
 		case !prefixed: // it belongs to another program
-		case area == e.area:
+		case area == Topology:
 			e.Fail(name, "no such setting, or its id is not listed")
+		case area == e.area:
+			e.Fail(name, "no such setting")
 		case areaMeantBy(words[1]) != "":
 			e.Fail(name, "no such setting; the nearest prefix is WARREN_"+areaMeantBy(words[1]))
 		}
@@ -153,7 +157,10 @@ func Strays() []string {
 	return names
 }
 
-var word = regexp.MustCompile(`[A-Z0-9]+`)
+var (
+	word          = regexp.MustCompile(`[A-Z0-9]+`)
+	brokerAddress = regexp.MustCompile(`^WARREN_(BROKER_(HOSTS?|PORT)|(BROKER_|AMQP_)?UR[LI])$`)
+)
 
 // meantBy returns the known variable that name is a misspelling of, or that it
 // equals but for the words after WARREN_ that were left out. It returns "" for none.
