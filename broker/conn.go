@@ -40,7 +40,7 @@ func Dial(ctx context.Context, url string, opts ...Option) (*Conn, error) {
 		return nil, err
 	}
 	c := &Conn{config: config}
-	c.consuming, c.publishing = c.newLink("consume"), c.newLink("publish")
+	c.consuming, c.publishing = c.newLink(forConsuming), c.newLink(forPublishing)
 	c.publisher = o.wrap(PublisherFunc(c.publish))
 
 	life, stop := context.WithCancel(context.WithoutCancel(ctx))

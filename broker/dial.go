@@ -84,6 +84,12 @@ func (c *Config) dial(ctx context.Context, address, purpose string) (*dialled, e
 		return nil, c.handshakeError(err, sock.cause(), login.username)
 	}
 	sock.frameSize.Store(int64(conn.Config.FrameSize))
+	if purpose == forConsuming {
+		// The client makes room for a body only up to FrameSize, and then grows it
+		// frame by frame, which copies a large one several times. Its only other use
+		// of the field is to cut up what it publishes, and this connection never does.
+		conn.Config.FrameSize = max(c.MaxBodySize, defaultMaxBodySize)
+	}
 	sock.expectWithin(conn.Config.Heartbeat * 3 / 2)
 	return &dialled{conn, sock, address, login}, nil
 }

@@ -14,6 +14,9 @@ import (
 	"github.com/warren/warren/internal/wait"
 )
 
+// The purposes of a Conn's two links.
+const forConsuming, forPublishing = "consume", "publish"
+
 // link keeps one connection up, by replacing each session that ends.
 type link struct {
 	config         *Config

@@ -1,12 +1,14 @@
 package broker_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"math"
 	"math/rand/v2"
 	"reflect"
+	"runtime"
 	"strconv"
 	"strings"
 	"sync"
@@ -268,5 +270,23 @@ func TestAReturnProvesNothingOfAMessageForTheDelayPlugin(t *testing.T) {
 	err := b.Publish(t.Context(), &broker.Message{Exchange: queueOn(t, b, topology.Queue{}), Headers: headers{"x-delay": 5000}})
 	if !errors.Is(err, broker.ErrOutcomeUnknown) || !strings.Contains(err.Error(), "AllowUnroutable") {
 		t.Error(err)
+	}
+}
+
+// This rests on how the AMQP client uses its FrameSize; see Config.dial.
+func TestALargeBodyIsNotGrownFrameByFrame(t *testing.T) {
+	b := rt.Dial(t, rt.URL(t))
+	m := &broker.Message{RoutingKey: queueOn(t, b, plainQueue), Body: make([]byte, 4<<20)}
+	_, _ = rand.NewChaCha8([32]byte{}).Read(m.Body)
+	rt.Must(t, b.Publish(t.Context(), m))
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	got := rt.Take(t, b, m.RoutingKey, 1)[0]
+	runtime.ReadMemStats(&after)
+	if !bytes.Equal(got.Body, m.Body) {
+		t.Error("the body was changed")
+	}
+	if times := float64(after.TotalAlloc-before.TotalAlloc) / float64(len(m.Body)); times > 5 {
+		t.Errorf("receiving it allocated %.1f times its size", times)
 	}
 }
