@@ -30,7 +30,8 @@ type browser struct{ settler }
 
 var _ BatchBrowser = (*browser)(nil)
 
-// Each message that Next took is a command of its own, even under one frame.
+// Settle counts every settlement towards a burst. A quorum queue gets a separate
+// command for each message that Next took, even if one frame acknowledges many.
 func (b *browser) Settle(tag uint64, how Settlement) {
 	b.mu.Lock()
 	b.noteSent()

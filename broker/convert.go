@@ -36,26 +36,26 @@ func delivery(queue string, in *amqp.Delivery) *Delivery {
 		ms, _ := strconv.ParseInt(in.Expiration, 10, 64) // the broker has checked it
 		d.TTL = time.Duration(ms) * time.Millisecond
 	}
-	plain(in.Headers)
+	withoutClientTypes(in.Headers)
 	d.Arrive(queue)
 	return d
 }
 
-// plain replaces the client's own types within v, in place where it can.
-func plain(v any) (out any, replaced bool) {
+// withoutClientTypes replaces the client's own types within v, in place where it can.
+func withoutClientTypes(v any) (out any, replaced bool) {
 	switch v := v.(type) {
 	case amqp.Decimal:
 		return Decimal(v), true
 	case amqp.Table:
 		for name, element := range v {
-			if element, replaced := plain(element); replaced {
+			if element, replaced := withoutClientTypes(element); replaced {
 				v[name] = element
 			}
 		}
 		return map[string]any(v), true
 	case []any:
 		for i := range v {
-			v[i], _ = plain(v[i])
+			v[i], _ = withoutClientTypes(v[i])
 		}
 	}
 	return v, false

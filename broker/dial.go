@@ -81,7 +81,7 @@ func (c *Config) dial(ctx context.Context, address, purpose string) (*dialled, e
 	}
 	if err != nil {
 		sock.shut() // the client may or may not have closed it yet
-		return nil, c.handshakeError(err, sock.cause(), login.username)
+		return nil, c.handshakeError(err, sock.cause(), login)
 	}
 	sock.frameSize.Store(int64(conn.Config.FrameSize))
 	if purpose == forConsuming {
@@ -96,11 +96,14 @@ func (c *Config) dial(ctx context.Context, address, purpose string) (*dialled, e
 
 // handshakeError explains err. socketErr is why the socket ended, which is
 // net.ErrClosed if nothing was wrong with it.
-func (c *Config) handshakeError(err, socketErr error, user string) error {
+func (c *Config) handshakeError(err, socketErr error, login *login) error {
+	user := login.username
 	refusal, _ := errors.AsType[*amqp.Error](err)
 	switch {
 	case refusal == nil:
 		return err
+	case errors.Is(err, amqp.ErrCredentials) && settings.CheckQuotes(login.password) != nil:
+		return loginError{fmt.Errorf("login refused for user %q: the password is in quotes, which an env file keeps as part of it", user)}
 	case errors.Is(err, amqp.ErrCredentials):
 		return loginError{fmt.Errorf("login refused for user %q: wrong username or password, or the connection was lost", user)}
 	case errors.Is(err, amqp.ErrVhost) || refusal.Code == amqp.NotAllowed:

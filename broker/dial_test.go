@@ -98,3 +98,11 @@ ssl_options.fail_if_no_peer_cert = true`, address, cert, key)})
 		t.Errorf("without a client certificate: %v", err)
 	}
 }
+
+func TestAPasswordInQuotesIsPointedOut(t *testing.T) {
+	t.Parallel()
+	_, err := broker.Dial(t.Context(), rt.URL(t), broker.Config{Password: `"guest"`, DialTimeout: rt.Patience})
+	if !strings.Contains(fmt.Sprint(err), "the password is in quotes") {
+		t.Error(err)
+	}
+}

@@ -162,7 +162,7 @@ func (s *session) await(ctx context.Context, event <-chan struct{}) error {
 	}
 }
 
-// watch ends the connection unless the function it returns is called in time.
+// watch starts a call's clock. It ends the connection unless answered is called within callTimeout.
 func (s *session) watch() (answered func() bool) {
 	return time.AfterFunc(callTimeout, func() {
 		if s.alarm.Load().reason == "" {

@@ -22,7 +22,8 @@ const (
 //
 // Write only appends to a buffer that one goroutine sends. So concurrent writes
 // share a system call, and no call into the client hangs on a full socket.
-// Publishers bound the buffer by asking for room first; all else is small.
+// Publishers keep the buffer bounded by asking for room first. Whatever else the
+// client writes is small.
 //
 // It keeps the heartbeat deadline itself and has no SetReadDeadline, because the
 // client would wake a goroutine to call that after every frame.
