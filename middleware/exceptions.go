@@ -10,12 +10,13 @@ import (
 )
 
 // ExceptionHandler is told of a message's final failure. Its own error is logged
-// and changes nothing.
+// and changes nothing, unless it is [warren.Requeue]: then the message is requeued
+// and not dead-lettered yet. It is also an option of [Standard].
 type ExceptionHandler func(ctx context.Context, m *warren.Message, cause error) error
 
 // Exceptions calls each handler in turn when a message has failed for the last
 // time, before it is dead-lettered. One that fails or panics stops neither the
-// rest nor the dead-lettering.
+// rest nor the dead-lettering, unless it asks to requeue.
 func Exceptions(handlers ...ExceptionHandler) warren.Middleware {
 	if len(handlers) == 0 {
 		return func(next warren.Handler) warren.Handler { return next }
@@ -25,6 +26,9 @@ func Exceptions(handlers ...ExceptionHandler) warren.Middleware {
 			call := warren.HandlerFunc(func(ctx context.Context, m *warren.Message) error { return h(ctx, m, cause) })
 			if err := Recover()(call).Handle(ctx, m); err != nil {
 				logError(ctx, slog.Default(), fmt.Sprintf("warren: exception handler %d failed", i+1), m, err)
+				if warren.OutcomeOf(err).Action == warren.ActionRequeue {
+					return err
+				}
 			}
 		}
 		return cause

@@ -34,14 +34,16 @@ type Config struct {
 }
 
 // StandardOption configures [Standard]. A [Config] is one, and so is a [RetryPolicy].
+// An [ExceptionHandler] is one too, and runs before those of the Config.
 type StandardOption interface{ standard() Config }
 
 // OutgoingOption configures [Outgoing]. A [Config] is one.
 type OutgoingOption interface{ outgoing() Config }
 
-func (c Config) standard() Config      { return c }
-func (c Config) outgoing() Config      { return c }
-func (p RetryPolicy) standard() Config { return Config{Retry: p} }
+func (c Config) standard() Config           { return c }
+func (c Config) outgoing() Config           { return c }
+func (h ExceptionHandler) standard() Config { return Config{Exceptions: []ExceptionHandler{h}} }
+func (p RetryPolicy) standard() Config      { return Config{Retry: p} }
 
 // FromEnv reads a Config from variables such as WARREN_RETRY_MAX_ATTEMPTS and
 // WARREN_INFO_HEADERS=team=billing,region=eu.
@@ -60,15 +62,20 @@ func FromEnv(_ context.Context) (Config, error) {
 // retried like any error, and middleware added after it runs once an attempt.
 func Standard(opts ...StandardOption) []warren.Middleware {
 	var c Config
+	var handlers []ExceptionHandler
 	for _, opt := range opts {
-		c = settings.Fill(opt.standard(), c)
+		if _, adds := opt.(ExceptionHandler); adds {
+			handlers = append(handlers, opt.standard().Exceptions...)
+		} else {
+			c = settings.Fill(opt.standard(), c)
+		}
 	}
 	final := DeadLetter()
 	if c.RejectFailures {
 		final = RejectFailures()
 	}
 	return []warren.Middleware{
-		Info(), Correlation(), Tracing(c.Telemetry), final, Exceptions(c.Exceptions...), Retry(c.Retry), Recover(),
+		Info(), Correlation(), Tracing(c.Telemetry), final, Exceptions(append(handlers, c.Exceptions...)...), Retry(c.Retry), Recover(),
 	}
 }
 
