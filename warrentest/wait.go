@@ -33,6 +33,9 @@ const (
 // the queues that it consumes are empty, and no retry or delayed message is on
 // its way to one of them. A paused route's queue may keep its messages. If that
 // takes longer than [Broker.Timeout], Wait fails the test and says what is left.
+//
+// It also waits until an outbox relay has sent what is due. It does not wait for a
+// message that the outbox has scheduled for later: sleep until its time first.
 func (b *Broker) Wait() {
 	b.t.Helper()
 	start, extensions := time.Now(), 0
@@ -87,6 +90,9 @@ func (b *Broker) look() (left *work, changed <-chan struct{}) {
 	if left == nil && b.remote && len(v.waiting) > 0 {
 		time.Sleep(deadLetterTime)
 		left = b.inQueues(ctx, v)
+	}
+	if left == nil {
+		left = b.inBackground(ctx)
 	}
 	if left == nil && !b.bubbled {
 		left = b.inTransit(ctx, v)

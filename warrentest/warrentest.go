@@ -40,6 +40,7 @@ type Broker struct {
 	routers    []*warren.Router
 	queues     map[string]topology.QueueSpec
 	consumers  map[*consumer]bool
+	background map[*func(context.Context) error]bool // see WaitAlsoFor
 	publishing int
 	delayed    delayed
 	probes     map[string]chan struct{} // told of each arrival, by id
@@ -95,7 +96,8 @@ func newBroker(t testing.TB, opts []broker.Option) *Broker {
 	b := &Broker{
 		Timeout: time.Minute, t: t, bubbled: inBubble(), changed: make(chan struct{}),
 		queues: map[string]topology.QueueSpec{}, consumers: map[*consumer]bool{},
-		delayed: delayed{}, probes: map[string]chan struct{}{},
+		background: map[*func(context.Context) error]bool{},
+		delayed:    delayed{}, probes: map[string]chan struct{}{},
 		repeats: map[string]int{}, records: map[shelf][]*broker.Message{},
 	}
 	b.config, b.publisher = broker.Apply(broker.PublisherFunc(b.publish), opts...)
