@@ -10,6 +10,7 @@ import (
 	"github.com/warren/warren/broker"
 	"github.com/warren/warren/internal/field"
 	"github.com/warren/warren/internal/msgjson"
+	"github.com/warren/warren/internal/text"
 )
 
 // columns are a message as it is stored. Its id, exchange and routing key have
@@ -51,6 +52,11 @@ func (c *columns) decode() (*broker.Message, error) {
 
 // isText reports whether every database takes s in a text column.
 func isText(s string) bool { return utf8.ValidString(s) && !strings.ContainsRune(s, 0) }
+
+// errorText returns err as a text column can hold it.
+func errorText(err error) string {
+	return text.Cut(strings.ReplaceAll(fmt.Sprint(err), "\x00", ""), 1000)
+}
 
 // identifier returns s, or its hash if an indexed column could not hold it. No
 // two strings have the same identifier. It is part of the stored format.

@@ -132,8 +132,8 @@ func TestOldRecordsAreDeleted(t *testing.T) {
 		for i := range 700 {
 			values += fmt.Sprintf(", ('q', 'old%d', '2001-01-01 00:00:00')", i)
 		}
-		d.exec("INSERT INTO @inbox VALUES " + values)
-		h := b.Deduplicate()(failWith(nil))
+		d.exec("INSERT INTO @inbox (queue, message_id, created_at) VALUES " + values)
+		h := d.box(outbox.Config{}).Deduplicate()(failWith(nil)) // a new one tidies after its first message
 		for i, want := range []int{203, 4} {
 			must(t, h.Handle(t.Context(), &warren.Message{Queue: "q", ID: fmt.Sprint(i)}))
 			if n := d.count("@inbox"); n != want {

@@ -33,16 +33,19 @@ func (l *lease) take(ctx context.Context) (until time.Time, err error) {
 	return asked.Add(l.length * 9 / 10), nil
 }
 
-// keep renews the lease until ctx ends or it is lost, and returns which.
-func (l *lease) keep(ctx context.Context, until time.Time) error {
+// keep renews the lease until leading ends or it is lost, and returns which. Only
+// ctx cuts a renewal short, since that costs the connection.
+func (l *lease) keep(ctx, leading context.Context, until time.Time) error {
 	for pause := l.length / 4; ; {
+		if !wait.Sleep(leading, min(pause, time.Until(until))) {
+			return leading.Err()
+		}
 		valid, cancel := context.WithDeadline(ctx, until)
-		wait.Sleep(valid, pause)
 		renewed, err := l.take(valid)
 		cancel()
 		switch {
-		case ctx.Err() != nil:
-			return ctx.Err()
+		case leading.Err() != nil:
+			return leading.Err()
 		case !renewed.IsZero():
 			until, pause = renewed, l.length/4
 		case err == nil || time.Now().After(until):

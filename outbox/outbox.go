@@ -7,7 +7,7 @@
 // Together they give each committed message exactly one effect.
 //
 // It works on database/sql with PostgreSQL, MySQL, MariaDB and SQLite, and
-// imports no driver.
+// imports no driver. Package pgxoutbox is the same for pgx's own pool.
 package outbox
 
 import (
@@ -23,13 +23,15 @@ import (
 	"go.opentelemetry.io/otel/metric"
 
 	"github.com/warren/warren/broker"
+	"github.com/warren/warren/outbox/internal/database"
 )
 
 // Config holds the settings of an [Outbox]. The zero value works.
 type Config struct {
 	// OrderBy returns a message's ordering key, or "" if it has none. Messages
 	// with one key reach the broker in the order they were written, so one that
-	// is delayed or has failed holds back the later ones of its key.
+	// cannot be sent holds back the later ones of its key. A message with a Delay
+	// takes its place in that order only when it is due.
 	OrderBy func(*broker.Message) string
 
 	// Prefix begins the name of each table. The default is "warren".
@@ -43,9 +45,9 @@ type Config struct {
 	// default is 10 seconds.
 	Lease time.Duration
 
-	// MaxAttempts is how often a message that is unroutable or forbidden is tried
-	// before it fails. The default of 5 takes 15 seconds, which gives a service
-	// that is starting the time to declare its queues.
+	// MaxAttempts, if set, is how often a message that is unroutable or forbidden is
+	// tried before it fails. By default it is tried without end, so that it reaches
+	// a subscriber that is deployed late.
 	MaxAttempts int
 
 	// KeepSent is how long the row of a sent message stays. The default is a day.
@@ -55,8 +57,8 @@ type Config struct {
 	// default is 7 days.
 	KeepHandled time.Duration
 
-	// Isolation is that of the transactions that [Outbox.Deduplicate] begins. The
-	// default is the database's.
+	// Isolation is that of the transactions that the outbox begins for your code.
+	// The default is the database's.
 	Isolation sql.IsolationLevel
 
 	// Logger defaults to slog.Default(), and MeterProvider to the global one.
@@ -69,6 +71,8 @@ type Config struct {
 type Outbox struct {
 	config    Config
 	store     *store
+	inbox     *inbox
+	relays    relaySet
 	limits    broker.Config
 	publisher broker.Publisher
 }
@@ -80,12 +84,16 @@ func New(db *sql.DB, d Dialect, c Config, opts ...broker.Option) (*Outbox, error
 	if db == nil {
 		return nil, errors.New("outbox: the database is nil")
 	}
+	return NewWithDriver(database.SQLDB{DB: db}, d, c, opts...)
+}
+
+// NewWithDriver is how package pgxoutbox makes an outbox. Programs call [New] or pgxoutbox.New.
+func NewWithDriver(db database.DB, d Dialect, c Config, opts ...broker.Option) (*Outbox, error) {
 	if min(c.Poll, c.Lease, c.KeepSent, c.KeepHandled) < 0 || c.MaxAttempts < 0 {
 		return nil, errors.New("outbox: Poll, Lease, MaxAttempts, KeepSent and KeepHandled must not be negative")
 	}
 	c.Poll, c.Lease = cmp.Or(c.Poll, 100*time.Millisecond), cmp.Or(c.Lease, 10*time.Second)
 	c.KeepSent, c.KeepHandled = cmp.Or(c.KeepSent, 24*time.Hour), cmp.Or(c.KeepHandled, 7*24*time.Hour)
-	c.MaxAttempts = cmp.Or(c.MaxAttempts, 5)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	c.MeterProvider = cmp.Or(c.MeterProvider, otel.GetMeterProvider())
 	if c.Lease < time.Second {
@@ -96,22 +104,33 @@ func New(db *sql.DB, d Dialect, c Config, opts ...broker.Option) (*Outbox, error
 		return nil, err
 	}
 	o := &Outbox{config: c, store: s}
+	o.inbox = &inbox{store: s, keep: c.KeepHandled, log: c.Logger, queueNames: map[string]bool{}, nextTidy: map[string]time.Time{}}
 	o.limits, o.publisher = broker.Apply(broker.PublisherFunc(o.write), opts...)
 	return o, nil
 }
 
-// txKey names the database, so a context can carry a transaction for each of several.
-type txKey struct{ db *sql.DB }
-
-// WithTx returns a context in which [Outbox.Publish] writes to tx, which must be
-// a transaction of the outbox's database.
-func (o *Outbox) WithTx(ctx context.Context, tx *sql.Tx) context.Context {
-	return context.WithValue(ctx, txKey{o.store.db}, tx)
+// Transact calls f with a context that carries a transaction, for [Outbox.Tx],
+// [Outbox.Publish] and [Outbox.Cancel], and commits it if f returns nil. If ctx
+// has a transaction already, f joins that one, and its owner commits it.
+func (o *Outbox) Transact(ctx context.Context, f func(ctx context.Context) error) error {
+	if database.TxFrom(ctx, o.store.db) != nil {
+		return f(ctx)
+	}
+	return o.store.inTx(ctx, o.config.Isolation, func(tx database.Tx) error { return f(database.WithTx(ctx, o.store.db, tx)) })
 }
 
-// Tx returns the transaction that [Outbox.Deduplicate] or [Outbox.WithTx] put in
-// ctx, or nil.
+// WithTx returns a context in which [Outbox.Publish] and [Outbox.Cancel] use tx,
+// which must be a transaction of the outbox's database.
+func (o *Outbox) WithTx(ctx context.Context, tx *sql.Tx) context.Context {
+	if tx == nil {
+		return database.WithTx(ctx, o.store.db, nil)
+	}
+	return database.WithTx(ctx, o.store.db, database.SQLTx{Tx: tx})
+}
+
+// Tx returns the transaction that [Outbox.Transact], [Outbox.Deduplicate],
+// [Outbox.OnFailure] or [Outbox.WithTx] put in ctx, or nil.
 func (o *Outbox) Tx(ctx context.Context) *sql.Tx {
-	tx, _ := ctx.Value(txKey{o.store.db}).(*sql.Tx)
-	return tx
+	carried, _ := database.TxFrom(ctx, o.store.db).(database.SQLTx)
+	return carried.Tx
 }

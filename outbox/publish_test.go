@@ -98,7 +98,7 @@ func TestDelay(t *testing.T) {
 		const delay = 400 * time.Millisecond
 		b, start := d.box(outbox.Config{}), time.Now()
 		s := &sink{judge: func(m *broker.Message) error {
-			if waited := time.Since(start); m.Type == "k" && waited < delay || m.Delay != 0 {
+			if waited := time.Since(start); m.ID == "delayed" && waited < delay || m.Delay != 0 {
 				t.Errorf("%s was sent after %v, with Delay %v", m.ID, waited, m.Delay)
 			}
 			return nil
@@ -107,11 +107,11 @@ func TestDelay(t *testing.T) {
 			&broker.Message{ID: "in a century", Delay: 100 * 365 * 24 * time.Hour},
 			&broker.Message{ID: "overdue", Delay: -time.Hour},
 			&broker.Message{ID: "delayed", Type: "k", Exchange: "events", TTL: time.Minute, Delay: delay},
-			msg("behind it", "k"),
+			msg("not behind it", "k"),
 		)
 		b.relay(s)
 		b.await(outbox.Stats{Delayed: 1})
-		s.expect(t, "overdue", "delayed", "behind it")
+		s.expect(t, "overdue", "not behind it", "delayed")
 	})
 }
 
@@ -132,5 +132,26 @@ func TestTraceAndCorrelationPassThrough(t *testing.T) {
 	m := rabbittest.Take(t, mem, "q", 1)[0]
 	if parent, _ := m.Headers["traceparent"].(string); !strings.Contains(parent, in(1).TraceID().String()) || m.CorrelationID != "request-7" {
 		t.Errorf("got %+v", m)
+	}
+}
+
+func TestBodyOverMaxAllowedPacket(t *testing.T) {
+	t.Parallel()
+	d := open(t, outbox.MySQL)
+	var limit int
+	must(t, d.QueryRow("SELECT @@max_allowed_packet").Scan(&limit))
+	// With interpolateParams the driver would escape each zero byte as two.
+	for _, params := range []string{"", "?interpolateParams=true"} {
+		b := d.connect(d.dsn+params).box(outbox.Config{}, broker.Config{MaxBodySize: 2 * limit})
+		tx := b.write(t.Context())
+		errs := broker.PublishEach(b.WithTx(t.Context(), tx), b,
+			&broker.Message{Body: make([]byte, 900<<10)}, &broker.Message{Body: make([]byte, limit-1024)}, &broker.Message{Body: make([]byte, limit)})
+		if errs[0] != nil || errs[1] != nil || !errors.Is(errs[2], broker.ErrInvalid) || !strings.Contains(errs[2].Error(), "max_allowed_packet") {
+			t.Errorf("got %v", errs)
+		}
+		must(t, tx.Commit())
+	}
+	if n := d.count("@outbox"); n != 4 {
+		t.Errorf("%d rows were written, want 4", n)
 	}
 }

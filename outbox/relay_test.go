@@ -59,7 +59,7 @@ func TestOrderWithSeveralRelays(t *testing.T) {
 					for range min(1+r.IntN(40), perWriter-n) {
 						m := msg(strconv.Itoa(n), fmt.Sprint(w, "/", max(r.IntN(20)-10, 0))) // one key has half
 						if n++; r.IntN(50) == 0 {
-							m.Delay = time.Duration(r.IntN(200)) * time.Millisecond
+							m.Delay, m.CorrelationID = time.Duration(r.IntN(200))*time.Millisecond, "delayed"
 						}
 						msgs = append(msgs, m)
 					}
@@ -86,8 +86,14 @@ func TestOrderWithSeveralRelays(t *testing.T) {
 			return sent >= writers*perWriter
 		})
 		b.await(outbox.Stats{})
+		if n := len(s.messages()); n != writers*perWriter {
+			t.Errorf("%d messages were sent, want %d", n, writers*perWriter)
+		}
 		last := map[string]int{}
 		for _, m := range s.messages() {
+			if m.CorrelationID == "delayed" {
+				continue // it takes its place when it is due
+			}
 			n, _ := strconv.Atoi(m.ID)
 			if before, seen := last[m.Type]; seen && n <= before {
 				t.Fatalf("in key %s, %d came after %d", m.Type, n, before)
@@ -236,7 +242,6 @@ func TestRelayCutOffFromTheDatabaseIsReplaced(t *testing.T) {
 	})
 }
 
-// The clock is simulated, and SQLite reads it too.
 func TestBrokerOutageFailsNothingAndAnotherRelayTakesOver(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b, s := open(t, outbox.SQLite).box(outbox.Config{MaxAttempts: 1}), &sink{}

@@ -3,15 +3,17 @@ package outbox
 import (
 	"cmp"
 	"context"
-	"database/sql"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/warren/warren/broker"
 )
 
-// The statuses of a row. The relay looks only at pending rows whose attempt_at
-// has come, so no number of others slows it. That column is the time of the next
-// attempt or, once the row is sent, of the last.
+// The statuses of a row that is not sent. The relay looks only at pending rows
+// whose attempt_at has come, so no number of others slows it. That column is the
+// time of the next attempt or, once the row is sent, of the last.
 //
 // A condition beside a list of ids says what the status is not. One that said
 // what it is would let PostgreSQL walk the index by time.
@@ -21,75 +23,99 @@ const (
 	failed  = "failed"
 )
 
-// newRow is a message on its way into the table.
-type newRow struct {
+// row is a pending row. Its message id, properties and payload are set once it is loaded.
+type row struct {
 	columns
-	key   string
-	delay time.Duration
+	id        int64
+	key       string
+	bytes     int
+	attempts  int
+	lastError string
+	scheduled bool
+	loaded    bool
 }
 
-func (s *store) insert(ctx context.Context, tx *sql.Tx, rows []newRow) error {
-	args := make([]any, 0, 9*len(rows))
-	for _, r := range rows {
-		delay := (r.delay - 1).Microseconds() + min(int64(r.delay), 1) // rounded up
-		key := sql.NullString{String: r.key, Valid: r.key != ""}
-		args = append(args, r.messageID, r.exchange, r.routingKey, key, r.properties, r.payload, r.size(), delay, delay)
+func (r *row) wasRefused() bool { return strings.Contains(r.lastError, broker.ErrRefused.Error()) }
+
+func idsOf(rows []*row) []int64 {
+	ids := make([]int64, len(rows))
+	for i, r := range rows {
+		ids[i] = r.id
 	}
-	values := strings.Repeat(", (?, ?, ?, ?, ?, ?, ?, {now}, {now}, {later}, {later})", len(rows))
-	_, err := tx.ExecContext(ctx, s.sql(`INSERT INTO {outbox} (message_id, exchange, routing_key, ordering_key, properties,
-		payload, size, created_at, updated_at, due_at, attempt_at) VALUES`+values[1:]), args...)
+	return ids
+}
+
+// dueRows ends a query for the rows that have waited longest. It goes by status and
+// not by position, so it finds a row however late that was committed.
+const dueRows = " FROM {outbox} {by time} WHERE status = 'pending' AND attempt_at <= {now} ORDER BY attempt_at, id LIMIT ?"
+
+func (s *store) due(ctx context.Context) ([]row, error) {
+	return read(ctx, s, func(r *row) []any {
+		return []any{&r.id, &r.key, &r.exchange, &r.routingKey, &r.bytes, &r.attempts, &r.lastError, &r.scheduled}
+	}, "SELECT id, COALESCE(ordering_key, ''), exchange, routing_key, size, attempts, last_error, ({scheduled})"+dueRows, batchSize)
+}
+
+// othersMayBeDue returns false if every row that is due has this key.
+func (s *store) othersMayBeDue(ctx context.Context, key string) (bool, error) {
+	const lookAhead = 20 * batchSize
+	counts, err := read(ctx, s, func(n *[2]int) []any { return []any{&n[0], &n[1]} },
+		"SELECT count(*), count(CASE WHEN ordering_key = ? THEN 1 END) FROM (SELECT ordering_key"+dueRows+") d", key, lookAhead)
+	if err != nil {
+		return true, err
+	}
+	all, ofKey := counts[0][0], counts[0][1]
+	return all == lookAhead || ofKey < all, nil
+}
+
+// untilNextAttempt returns how long it is until a pending row is due, which is
+// negative if one has been due for a while. It returns false if no row is pending.
+func (s *store) untilNextAttempt(ctx context.Context) (time.Duration, bool, error) {
+	micros, err := read(ctx, s, column[int64], fmt.Sprintf("SELECT %s - %s FROM {outbox} {by time} WHERE status = 'pending' ORDER BY attempt_at LIMIT 1",
+		s.asMicros("attempt_at"), s.asMicros("{now}")))
+	if len(micros) == 0 {
+		return 0, false, err
+	}
+	return time.Duration(micros[0]) * time.Microsecond, true, nil
+}
+
+// load reads the messages of rows.
+func (s *store) load(ctx context.Context, rows []*row) error {
+	if len(rows) == 0 {
+		return nil
+	}
+	byID := make(map[int64]*row, len(rows))
+	for _, r := range rows {
+		byID[r.id] = r
+	}
+	among, args := s.amongArgument(idsOf(rows))
+	messages, err := read(ctx, s, func(r *row) []any { return []any{&r.id, &r.messageID, &r.properties, &r.payload} },
+		"SELECT id, message_id, properties, payload FROM {outbox} {by id} WHERE "+among, args...)
+	for _, from := range messages {
+		r := byID[from.id]
+		r.messageID, r.properties, r.payload, r.loaded = from.messageID, from.properties, from.payload, true
+	}
 	return err
 }
 
-// row is a pending row, without its message until that is loaded.
-type row struct {
-	columns
-	id       int64
-	key      string
-	bytes    int
-	attempts int
-}
-
-// due returns the rows that have waited longest. It goes by status and not by
-// position, so it finds a row however late that was committed.
-func (s *store) due(ctx context.Context) ([]row, error) {
-	return read(ctx, s, func(r *row) []any { return []any{&r.id, &r.key, &r.bytes, &r.attempts} },
-		`SELECT id, COALESCE(ordering_key, ''), size, attempts FROM {outbox} {by time}
-		WHERE status = 'pending' AND attempt_at <= {now} ORDER BY attempt_at, id LIMIT ?`, batchSize)
-}
-
-// load returns the messages of rows by id.
-func (s *store) load(ctx context.Context, ids []int64) (map[int64]columns, error) {
-	among, args := s.amongArgument(ids)
-	rows, err := read(ctx, s, func(r *row) []any {
-		return []any{&r.id, &r.messageID, &r.exchange, &r.routingKey, &r.properties, &r.payload}
-	}, "SELECT id, message_id, exchange, routing_key, properties, payload FROM {outbox} {by id} WHERE "+among, args...)
-	loaded := make(map[int64]columns, len(rows))
-	for _, r := range rows {
-		loaded[r.id] = r.columns
-	}
-	return loaded, err
-}
-
-// place is a row in its key's line.
-type place struct {
+// keyedRow is an unsent row that has an ordering key.
+type keyedRow struct {
 	key, status string
 	id          int64
 }
 
-// heads returns the first want[key] unsent rows of each key, in order.
-func (s *store) heads(ctx context.Context, want map[string]int) (map[string][]place, error) {
+// firstUnsent returns the first want[key] unsent rows of each key, in order.
+func (s *store) firstUnsent(ctx context.Context, want map[string]int) (map[string][]keyedRow, error) {
 	if len(want) == 0 {
 		return nil, nil
 	}
-	query, args := s.lines(want)
-	places, err := read(ctx, s, func(p *place) []any { return []any{&p.key, &p.id, &p.status} }, query, args...)
-	slices.SortFunc(places, func(a, b place) int { return cmp.Compare(a.id, b.id) })
-	lines := make(map[string][]place, len(want))
-	for _, p := range places {
-		lines[p.key] = append(lines[p.key], p)
+	query, args := s.firstOfKeys(want)
+	rows, err := read(ctx, s, func(r *keyedRow) []any { return []any{&r.key, &r.id, &r.status} }, query, args...)
+	slices.SortFunc(rows, func(a, b keyedRow) int { return cmp.Compare(a.id, b.id) })
+	byKey := make(map[string][]keyedRow, len(want))
+	for _, r := range rows {
+		byKey[r.key] = append(byKey[r.key], r)
 	}
-	return lines, err
+	return byKey, err
 }
 
 func (s *store) hold(ctx context.Context, ids []int64) error {
@@ -97,24 +123,24 @@ func (s *store) hold(ctx context.Context, ids []int64) error {
 	return err
 }
 
-// release makes the first held rows of each key pending, behind all that is due
-// already, so a key with a long line takes turns with the others. It is never
-// wrong to release a row: the relay holds it again if it is not next.
-func (s *store) release(ctx context.Context, keys []string) error {
+// release makes up to perKey held rows of each key pending, behind all that is due
+// already, so a key with many rows alternates with the others. It is never wrong
+// to release a row: the relay holds it again if it is not next.
+func (s *store) release(ctx context.Context, keys []string, perKey int) error {
 	for keys := range slices.Chunk(keys, batchSize) {
 		want := make(map[string]int, len(keys))
 		for _, key := range keys {
-			want[key] = maxRun
+			want[key] = perKey
 		}
-		lines, err := s.heads(ctx, want)
+		unsent, err := s.firstUnsent(ctx, want)
 		if err != nil {
 			return err
 		}
 		var ids []int64
-		for _, line := range lines {
-			for _, p := range line {
-				if line[0].status == held && p.status == held {
-					ids = append(ids, p.id)
+		for _, rows := range unsent {
+			for _, r := range rows {
+				if rows[0].status == held && r.status == held {
+					ids = append(ids, r.id)
 				}
 			}
 		}
@@ -141,17 +167,9 @@ func (s *store) markSent(ctx context.Context, ids []int64) error {
 	return err
 }
 
-// setback is what becomes of rows that were tried and not sent.
-type setback struct {
-	status   string // pending or failed
-	attempts int
-	reason   string
-	pause    time.Duration
-}
-
-func (s *store) markUnsent(ctx context.Context, ids []int64, b setback) error {
+func (s *store) markUnsent(ctx context.Context, ids []int64, r unsentResult, pause time.Duration) error {
 	_, err := s.change(ctx, ids, `UPDATE {outbox} {by id} SET status = ?, attempts = ?, last_error = ?,
-		updated_at = {now}, attempt_at = {later} WHERE status <> 'sent' AND`, b.status, b.attempts, b.reason, b.pause.Microseconds())
+		updated_at = {now}, attempt_at = {later} WHERE status <> 'sent' AND`, r.status, r.attempts, r.reason, pause.Microseconds())
 	return err
 }
 

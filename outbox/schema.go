@@ -6,18 +6,21 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+
+	"github.com/warren/warren/outbox/internal/database"
 )
 
-// A released file never changes: a new version is a new file. Its statements can
-// be run twice, and the last records the version.
+// A released file never changes: a new version is a new file. Its last statement
+// records the version: in {upgrades} if earlier releases can still use the tables,
+// as they must during a rolling deploy, and in {schema} if they cannot.
 //
 //go:embed schema
 var schemaFiles embed.FS
 
-const schemaVersion = 1
+const schemaVersion = 2
 
-// ErrSchema means that the tables are missing, or of another version than this
-// release uses.
+// ErrSchema means that the tables are missing, not migrated, or changed by a later
+// release in a way that this one cannot use.
 var ErrSchema = errors.New("outbox: wrong schema")
 
 // Migrations returns the SQL that [Outbox.Migrate] runs, for a migration tool of
@@ -43,13 +46,14 @@ func (s *store) migrations() (scripts []string, err error) {
 }
 
 // Migrate creates the tables or brings them up to date. Several instances may
-// call it at once, and it only reads if there is nothing to do.
+// call it at once, and it only reads if there is nothing to do. Instances of the
+// previous release go on working with the upgraded tables.
 func (o *Outbox) Migrate(ctx context.Context) error {
 	s := o.store
 	if err := s.check(ctx); !errors.Is(err, ErrSchema) {
 		return err
 	}
-	version, err := s.version(ctx, s.db)
+	version, _, err := s.version(ctx, s.db)
 	if err == nil && version < schemaVersion {
 		err = s.migrate(ctx, version)
 	}
@@ -60,44 +64,56 @@ func (o *Outbox) Migrate(ctx context.Context) error {
 }
 
 func (s *store) migrate(ctx context.Context, from int) error {
-	scripts, err := s.migrations()
-	if err != nil {
-		return err
+	if s.lockSchema == "" {
+		return s.runMigrations(ctx, s.db, from)
 	}
-	exec, commit := s.db.ExecContext, func() error { return nil }
-	if s.lockSchema != "" {
-		tx, err := s.db.BeginTx(ctx, nil)
+	return s.inTx(ctx, s.fewestLocks, func(tx database.Tx) error {
+		if _, err := tx.Exec(ctx, s.sql(s.lockSchema)); err != nil {
+			return err
+		}
+		from, _, err := s.version(ctx, tx) // another instance may have gone first
 		if err != nil {
 			return err
 		}
-		defer tx.Rollback() //nolint:errcheck // it does nothing after a commit
-		if _, err := tx.ExecContext(ctx, s.sql(s.lockSchema)); err != nil {
-			return err
-		}
-		if from, err = s.version(ctx, tx); err != nil { // another may have gone first
-			return err
-		}
-		exec, commit = tx.ExecContext, tx.Commit
+		return s.runMigrations(ctx, tx, from)
+	})
+}
+
+func (s *store) runMigrations(ctx context.Context, q database.Querier, from int) error {
+	scripts, err := s.migrations()
+	if err != nil {
+		return err
 	}
 	for _, script := range scripts[min(from, len(scripts)):] {
 		for statement := range strings.SplitAfterSeq(strings.TrimSpace(script), ";") {
 			if statement == "" {
 				continue
 			}
-			if _, err := exec(ctx, statement); err != nil {
+			// Every statement must be safe to run twice. MySQL and SQLite have no
+			// ADD COLUMN IF NOT EXISTS, and both answer the second run with these words.
+			if _, err := q.Exec(ctx, statement); err != nil && !strings.Contains(strings.ToLower(err.Error()), "duplicate column name") {
 				return err
 			}
 		}
 	}
-	return commit()
+	return nil
 }
 
-// version returns 0 if there are no tables.
-func (s *store) version(ctx context.Context, q querier) (int, error) {
-	if n, err := s.number(ctx, q, s.hasTable, s.sql("{schema}")); n == 0 {
+// version returns the version of the tables, which is 0 if there are none, and the
+// oldest version that a release may know and still use them.
+func (s *store) version(ctx context.Context, q database.Querier) (version, oldestFit int, err error) {
+	if oldestFit, err = s.versionIn(ctx, q, "{schema}"); oldestFit == 0 {
+		return 0, 0, err
+	}
+	upgraded, err := s.versionIn(ctx, q, "{upgrades}")
+	return max(oldestFit, upgraded), oldestFit, err
+}
+
+func (s *store) versionIn(ctx context.Context, q database.Querier, table string) (int, error) {
+	if n, err := s.number(ctx, q, s.hasTable, s.sql(table)); n == 0 {
 		return 0, err
 	}
-	return s.number(ctx, q, "SELECT COALESCE(max(version), 0) FROM {schema}")
+	return s.number(ctx, q, "SELECT COALESCE(max(version), 0) FROM "+table)
 }
 
 // errBusy is a setting with which the relay's writes would make the service's own fail.
@@ -107,18 +123,18 @@ var errBusy = errors.New("outbox: SQLite has no busy timeout, so a write fails w
 // check returns ErrSchema or errBusy if the database is unfit, and another error
 // if it could not tell.
 func (s *store) check(ctx context.Context) error {
-	if s.busyTimeout != "" && s.db.Stats().MaxOpenConnections != 1 {
+	if s.busyTimeout != "" && s.db.MaxConns() != 1 {
 		if timeout, err := s.number(ctx, s.db, s.busyTimeout); err == nil && timeout == 0 {
 			return errBusy
 		}
 	}
-	switch version, err := s.version(ctx, s.db); {
+	switch version, oldestFit, err := s.version(ctx, s.db); {
 	case err != nil:
 		return fmt.Errorf("outbox: reading the schema version: %w", err)
 	case version < schemaVersion:
 		return fmt.Errorf("%w: %s is at version %d and must be at %d; call Migrate, or apply what `warren outbox schema` prints",
 			ErrSchema, s.sql("{outbox}"), version, schemaVersion)
-	case version > schemaVersion:
+	case oldestFit > schemaVersion:
 		return fmt.Errorf("%w: %s is at version %d, and this release knows only %d", ErrSchema, s.sql("{outbox}"), version, schemaVersion)
 	}
 	return nil

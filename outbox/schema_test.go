@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/warren/warren/broker"
 	"github.com/warren/warren/outbox"
 )
 
@@ -54,7 +55,13 @@ func TestVersion1(t *testing.T) {
 		if m := s.messages()[0]; m.ID != "old" || m.Exchange != "e" || m.RoutingKey != "r" || m.Type != "k" || string(m.Body) != "body" {
 			t.Errorf("got %+v", m)
 		}
-		must(t, b.deliver("q", "\xff", failWith(errors.New("it was handled again"))))
+		again := b.Deduplicate()(failWith(errors.New("it was handled again")))
+		must(t, again.Handle(t.Context(), &broker.Message{Queue: "q", ID: "\xff", Exchange: "e", RoutingKey: "r", Type: "any"}))
+
+		// The first release refuses to start on any other number.
+		if d.count("@schema WHERE version > 1") != 0 {
+			t.Error("the migration shuts out an instance of the first release")
+		}
 	})
 }
 

@@ -33,7 +33,7 @@ func (o *Outbox) Stats(ctx context.Context) (Stats, error) {
 	groups, err := read(ctx, s, func(g *group) []any { return []any{&g.status, &g.all, &g.delayed, &g.oldest, &g.now} },
 		fmt.Sprintf(`SELECT status, count(*), count(CASE WHEN due_at > {now} THEN 1 END), %s, %s
 		FROM {outbox} {by time} WHERE status IN ('pending', 'held', 'failed') GROUP BY status`,
-			fmt.Sprintf(s.micros, "min(due_at)"), fmt.Sprintf(s.micros, "{now}")))
+			s.asMicros("min(due_at)"), s.asMicros("{now}")))
 	if err != nil {
 		return Stats{}, fmt.Errorf("outbox: reading the backlog: %w", err)
 	}

@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/warren/warren/outbox/internal/database"
 )
 
 const (
@@ -20,18 +22,19 @@ const (
 	queryTimeout = 30 * time.Second
 )
 
-// store runs SQL on the tables. Its own writes are single statements, so a
-// process that freezes holds no lock that another needs.
+// store runs SQL on the tables. The relay's writes are single statements, so a
+// process that freezes holds no lock that another must wait for. The one exception
+// is activate, whose locks other relays pass over.
 type store struct {
 	*dialect
 	name  Dialect
-	db    *sql.DB
+	db    database.DB
 	marks *strings.Replacer
 }
 
 var validPrefix = regexp.MustCompile(`^[a-z_][a-z0-9_]{0,39}$`)
 
-func newStore(db *sql.DB, name Dialect, prefix string) (*store, error) {
+func newStore(db database.DB, name Dialect, prefix string) (*store, error) {
 	d, prefix := dialects[name], cmp.Or(prefix, "warren")
 	if d == nil {
 		return nil, fmt.Errorf("outbox: unknown dialect %q; use %s, %s or %s", name, PostgreSQL, MySQL, SQLite)
@@ -39,17 +42,24 @@ func newStore(db *sql.DB, name Dialect, prefix string) (*store, error) {
 	if !validPrefix.MatchString(prefix) {
 		return nil, fmt.Errorf("outbox: the prefix %q must be at most 40 of a-z, 0-9 and _, and not begin with a digit", prefix)
 	}
-	marks := []string{"{outbox}", prefix + "_outbox", "{inbox}", prefix + "_inbox", "{lease}", prefix + "_lease", "{schema}", prefix + "_schema"}
-	tables := strings.NewReplacer(marks...)
+	marks := []string{"{scheduled}", scheduledCondition}
+	for _, table := range []string{"outbox", "inbox", "lease", "schema", "upgrades"} {
+		marks = append(marks, "{"+table+"}", prefix+"_"+table)
+	}
+	common := strings.NewReplacer(marks...)
 	for pair := range slices.Chunk(d.words, 2) {
-		marks = append(marks, pair[0], tables.Replace(pair[1]))
+		marks = append(marks, pair[0], common.Replace(pair[1]))
 	}
 	return &store{d, name, db, strings.NewReplacer(marks...)}, nil
 }
 
 // sql puts a query in the database's own words.
 func (s *store) sql(query string) string {
-	query = s.marks.Replace(query)
+	clock := s.clock
+	if clockIsFake() {
+		clock = fmt.Sprintf(s.fixedClock, time.Now().UTC().Format("2006-01-02 15:04:05.000000"))
+	}
+	query = strings.ReplaceAll(s.marks.Replace(query), "{clock}", clock)
 	if !s.numbered {
 		return query
 	}
@@ -63,19 +73,28 @@ func (s *store) sql(query string) string {
 	return out.String()
 }
 
-// exec runs a statement, and returns how many rows it changed.
-func (s *store) exec(ctx context.Context, query string, args ...any) (int, error) {
-	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
-	defer cancel()
-	return affected(s.db.ExecContext(ctx, s.sql(query), args...))
+// inTx runs f in a transaction, which it commits if f returns nil.
+func (s *store) inTx(ctx context.Context, isolation sql.IsolationLevel, f func(database.Tx) error) error {
+	tx, err := s.db.Begin(ctx, isolation)
+	if err != nil {
+		return err
+	}
+	defer tx.Rollback(ctx)
+	if err := f(tx); err != nil {
+		return err
+	}
+	return tx.Commit(ctx)
 }
 
-func affected(result sql.Result, err error) (int, error) {
-	if err != nil {
-		return 0, err
-	}
-	n, err := result.RowsAffected()
-	return int(n), err
+// exec runs a statement, and returns how many rows it changed.
+func (s *store) exec(ctx context.Context, query string, args ...any) (int, error) {
+	return s.execIn(ctx, s.db, query, args...)
+}
+
+func (s *store) execIn(ctx context.Context, q database.Querier, query string, args ...any) (int, error) {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	return q.Exec(ctx, s.sql(query), args...)
 }
 
 // change runs a statement on the rows with these ids, a batch at a time. It must
@@ -92,48 +111,47 @@ func (s *store) change(ctx context.Context, ids []int64, query string, args ...a
 
 // read runs a query, and returns a T for each row. Its columns go to the fields
 // that into returns.
-func read[T any](ctx context.Context, s *store, into func(*T) []any, query string, args ...any) ([]T, error) {
+func read[T any](ctx context.Context, s *store, into func(*T) []any, query string, args ...any) (out []T, err error) {
+	if s.preferIndexes == "" {
+		return readIn(ctx, s, s.db, into, query, args...)
+	}
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
-	run := s.db.QueryContext
-	if s.plan != "" {
-		tx, err := s.db.BeginTx(ctx, nil)
-		if err != nil {
-			return nil, err
+	err = s.inTx(ctx, sql.LevelDefault, func(tx database.Tx) (err error) {
+		if _, err = tx.Exec(ctx, s.preferIndexes); err == nil {
+			out, err = readIn(ctx, s, tx, into, query, args...)
 		}
-		defer tx.Commit() //nolint:errcheck // it wrote nothing, and monitors count a rollback as a failure
-		if _, err := tx.ExecContext(ctx, s.plan); err != nil {
-			return nil, err
-		}
-		run = tx.QueryContext
-	}
-	rows, err := run(ctx, s.sql(query), args...)
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}
-	defer rows.Close()
+	return out, nil
+}
+
+// readIn is read on q, whose settings it leaves alone.
+func readIn[T any](ctx context.Context, s *store, q database.Querier, into func(*T) []any, query string, args ...any) ([]T, error) {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
 	var out []T
-	for rows.Next() {
+	err := q.Query(ctx, func() []any {
 		out = append(out, *new(T))
-		if err := rows.Scan(into(&out[len(out)-1])...); err != nil {
-			return nil, err
-		}
+		return into(&out[len(out)-1])
+	}, s.sql(query), args...)
+	if err != nil {
+		return nil, err
 	}
-	return out, rows.Err()
+	return out, nil
 }
 
 // column is the into of a query with one column.
 func column[T any](v *T) []any { return []any{v} }
 
-// querier is a database or a transaction.
-type querier interface {
-	QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row
-}
-
-// number runs a query that yields one.
-func (s *store) number(ctx context.Context, q querier, query string, args ...any) (n int, err error) {
-	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
-	defer cancel()
-	err = q.QueryRowContext(ctx, s.sql(query), args...).Scan(&n)
-	return n, err
+// number runs a query that yields one number.
+func (s *store) number(ctx context.Context, q database.Querier, query string, args ...any) (int, error) {
+	numbers, err := readIn(ctx, s, q, column[int], query, args...)
+	if len(numbers) == 0 {
+		return 0, cmp.Or(err, sql.ErrNoRows)
+	}
+	return numbers[0], nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"iter"
 	"slices"
 	"strconv"
 	"time"
@@ -22,7 +23,10 @@ type outboxApp struct {
 func (a *app) outboxCommand() *cobra.Command {
 	o := &outboxApp{app: a}
 	cmd := group("outbox", "Look after a service's outbox table",
-		o.statusCommand(), o.failedCommand(), o.resendCommand(), o.discardCommand(), o.schemaCommand(), o.migrateCommand())
+		o.statusCommand(),
+		o.listCommand("failed", "List the messages that the relay has given up on", (*outbox.Outbox).Failures),
+		o.listCommand("retrying", "List the messages that the relay keeps trying", (*outbox.Outbox).Retrying),
+		o.resendCommand(), o.discardCommand(), o.schemaCommand(), o.migrateCommand())
 	cmd.Long = cmd.Short + ".\n\n" + databaseHelp
 	cmd.PersistentFlags().StringVar(&o.prefix, "prefix", "warren", "what the names of the tables begin with")
 	return cmd
@@ -45,14 +49,14 @@ func (o *outboxApp) statusCommand() *cobra.Command {
 	}
 }
 
-func (o *outboxApp) failedCommand() *cobra.Command {
+func (o *outboxApp) listCommand(name, short string, list func(*outbox.Outbox, context.Context) iter.Seq2[outbox.Failure, error]) *cobra.Command {
 	var limit uint
 	cmd := &cobra.Command{
-		Use: "failed", Short: "List the messages that the relay has given up on", Args: cobra.NoArgs,
+		Use: name, Short: short, Args: cobra.NoArgs,
 		RunE: o.withOutbox(func(ctx context.Context, box *outbox.Outbox) error {
 			failures := []outbox.Failure{}
 			var rows [][]any
-			for f, err := range box.Failures(ctx) {
+			for f, err := range list(box, ctx) {
 				if err != nil {
 					return err
 				}
@@ -73,15 +77,15 @@ func (o *outboxApp) failedCommand() *cobra.Command {
 }
 
 func (o *outboxApp) resendCommand() *cobra.Command {
-	return o.changeCommand("resend", "resent", "Hand failed messages back to the relay", (*outbox.Outbox).Resend)
+	return o.changeCommand("resend", "resent", "Have the relay try failed or retrying messages now", (*outbox.Outbox).Resend)
 }
 
 func (o *outboxApp) discardCommand() *cobra.Command {
 	var yes bool
-	cmd := o.changeCommand("discard", "discarded", "Delete failed messages, and let the later ones of their keys go",
+	cmd := o.changeCommand("discard", "discarded", "Delete failed or retrying messages, and let the later ones of their keys go",
 		func(box *outbox.Outbox, ctx context.Context, rows ...int64) (int, error) {
 			if !yes && len(rows) > 0 {
-				if err := o.confirm(ctx, fmt.Sprintf("Delete %d failed message(s) for good?", len(rows)), "--yes"); err != nil {
+				if err := o.confirm(ctx, fmt.Sprintf("Delete %d unsent message(s) for good?", len(rows)), "--yes"); err != nil {
 					return 0, err
 				}
 			}
@@ -129,7 +133,7 @@ func (o *outboxApp) changeCommand(name, done, short string, change func(*outbox.
 				return err
 			}
 			if n < len(rows) {
-				return attention("%d of the rows are not failed messages, and were left alone", len(rows)-n)
+				return attention("%d of the rows are not failed or retrying messages, and were left alone", len(rows)-n)
 			} else if n == 0 {
 				return attention("no message has failed")
 			}

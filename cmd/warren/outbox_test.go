@@ -63,6 +63,7 @@ func TestOutboxCommands(t *testing.T) {
 
 			expectOutbox(t, "status --json", 0, `"failed": 4`)
 			expectOutbox(t, "failed", 0, `invalid message: \x1b[2J`)
+			expectOutbox(t, "retrying --json", 0, "[]")
 			expectOutbox(t, "failed --limit 1", 0, "There are more")
 			expectOutbox(t, "resend 1 1", 0, "1 resent")
 			expectOutbox(t, "resend 1 2", exitAttention, "1 of the rows are not failed")
@@ -96,7 +97,8 @@ func failInOutbox(t *testing.T, n int) {
 
 func TestOutboxUsage(t *testing.T) {
 	expectOutbox(t, "schema Postgres --prefix shop", 0, "CREATE TABLE IF NOT EXISTS shop_outbox")
-	expectOutbox(t, "schema mysql --from 1 --json", 0, "[]")
+	expectOutbox(t, "schema mysql --from 1", 0, "version 2\n\nALTER TABLE")
+	expectOutbox(t, "schema mysql --from 2 --json", 0, "[]")
 	expectOutbox(t, "schema mysql --from 9", exitUsage, "newest version")
 	expectOutbox(t, "schema oracle", exitUsage, "unknown dialect")
 	expectOutbox(t, "resend", exitUsage, "--all")
