@@ -2,6 +2,9 @@
 // a backlog from PostgreSQL into a quorum queue, both with confirms. They take
 // turns, and it prints medians. It starts its own PostgreSQL, and its own
 // RabbitMQ unless $AMQP_URL is set.
+//
+// To compare with another commit, run it there and here alternately, with
+// -rounds 1 and the same -run.
 package main
 
 import (
@@ -64,12 +67,14 @@ func run(ctx context.Context, url string) {
 		{"watermill, queue table", true, l.watermill(queueTable, 1)},
 		{"watermill, 16 forwarders and tables", false, l.watermill(offsets, 16)},
 		{"watermill, 64 forwarders and tables", false, l.watermill(offsets, 64)},
-		{"warren", false, l.warren(0, 0)},
-		{"warren, a million sent rows", false, l.warren(0, 1_000_000)},
-		{"warren, 1000 keys", false, l.warren(1000, 0)},
-		{"warren, 1000 keys, a million sent rows", false, l.warren(1000, 1_000_000)},
-		{"warren, 64 keys", false, l.warren(64, 0)},
-		{"warren, 1 key", true, l.warren(1, 0)},
+		{"warren", false, l.warren(onSQL, 0, 0)},
+		{"warren, a million sent rows", false, l.warren(onSQL, 0, 1_000_000)},
+		{"warren, 1000 keys", false, l.warren(onSQL, 1000, 0)},
+		{"warren, 1000 keys, a million sent rows", false, l.warren(onSQL, 1000, 1_000_000)},
+		{"warren, 64 keys", false, l.warren(onSQL, 64, 0)},
+		{"warren, 1 key", true, l.warren(onSQL, 1, 0)},
+		{"warren on pgx", false, l.warren(onPgx, 0, 0)},
+		{"warren on pgx, 1 key", true, l.warren(onPgx, 1, 0)},
 	}, func(c contender) bool { return !wanted.MatchString(c.name) })
 
 	rates := make([][]float64, len(cases))

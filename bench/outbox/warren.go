@@ -5,13 +5,24 @@ import (
 	"fmt"
 	"strconv"
 
+	"github.com/jackc/pgx/v5/pgxpool"
+
 	"github.com/warren/warren/bench/internal/rig"
 	"github.com/warren/warren/broker"
 	"github.com/warren/warren/outbox"
+	"github.com/warren/warren/outbox/pgxoutbox"
+)
+
+// driver is how the relay reaches PostgreSQL.
+type driver int
+
+const (
+	onSQL driver = iota
+	onPgx
 )
 
 // warren runs one relay with its defaults, on a table that holds this many sent rows.
-func (l *lab) warren(keys, sent int) func(string, int) func(context.Context) {
+func (l *lab) warren(driver driver, keys, sent int) func(string, int) func(context.Context) {
 	return func(queue string, n int) func(context.Context) {
 		prefix := fmt.Sprint("sent", sent)
 		box := rig.Must(outbox.New(l.db, outbox.PostgreSQL, outbox.Config{Prefix: prefix, OrderBy: func(m *broker.Message) string { return m.Type }}))
@@ -36,10 +47,17 @@ func (l *lab) warren(keys, sent int) func(string, int) func(context.Context) {
 		rig.Check(box.Publish(box.WithTx(l.ctx, tx), msgs...))
 		rig.Check(tx.Commit())
 
+		relay, closePool := box, func() {}
+		if driver == onPgx {
+			pool := rig.Must(pgxpool.New(l.ctx, l.databaseURL))
+			rig.Check(pool.Ping(l.ctx))
+			relay, closePool = rig.Must(pgxoutbox.New(pool, outbox.Config{Prefix: prefix})).Outbox, pool.Close
+		}
 		conn := rig.Must(broker.Dial(l.ctx, l.amqpURL))
 		return func(ctx context.Context) {
 			defer conn.Close()
-			rig.Check(box.Relay(ctx, conn))
+			defer closePool()
+			rig.Check(relay.Relay(ctx, conn))
 		}
 	}
 }

@@ -30,44 +30,41 @@ type Transfer struct {
 var errOverdrawn = errors.New("the account would be overdrawn")
 
 type bank struct {
-	db  *sql.DB
+	db  *sql.DB // makes the tables and reads the books
 	box *outbox.Outbox
+
+	// exec runs a statement in the transaction of ctx, and returns how many rows it changed.
+	exec func(ctx context.Context, query string, args ...any) (int64, error)
 }
 
 // debit takes the money and announces it, in one transaction.
 func (b *bank) debit(ctx context.Context, t Transfer) error {
-	tx, err := b.db.BeginTx(ctx, nil)
-	if err != nil {
-		return err
-	}
-	defer tx.Rollback() //nolint:errcheck // it does nothing after a commit
-
-	var balance int
-	err = tx.QueryRowContext(ctx, "UPDATE accounts SET balance = balance - $1 WHERE id = $2 RETURNING balance", t.Amount, t.From).Scan(&balance)
-	if err != nil {
-		return err
-	}
-	if _, err := tx.ExecContext(ctx, "INSERT INTO debits VALUES ($1, $2, $3, $4)", t.ID, t.From, t.To, t.Amount); err != nil {
-		return err
-	}
-	to := broker.Message{Exchange: "bank", RoutingKey: fmt.Sprint("transfer.", t.To)}
-	if err := broker.PublishJSON(b.box.WithTx(ctx, tx), b.box, to, t); err != nil {
-		return err
-	}
-	if balance < 0 { // checked last, to show that a rollback takes the message with it
-		return errOverdrawn
-	}
-	return tx.Commit()
+	return b.box.Transact(ctx, func(ctx context.Context) error {
+		covered, err := b.exec(ctx, "UPDATE accounts SET balance = balance - $1 WHERE id = $2 AND balance >= $1", t.Amount, t.From)
+		if err != nil {
+			return err
+		}
+		if _, err := b.exec(ctx, "INSERT INTO debits VALUES ($1, $2, $3, $4)", t.ID, t.From, t.To, t.Amount); err != nil {
+			return err
+		}
+		to := broker.Message{Exchange: "bank", RoutingKey: fmt.Sprint("transfer.", t.To)}
+		if err := broker.PublishJSON(ctx, b.box, to, t); err != nil {
+			return err
+		}
+		if covered == 0 { // checked last, to show that a rollback takes the message with it
+			return errOverdrawn
+		}
+		return nil
+	})
 }
 
 // credit pays the money in. Nothing here guards against paying twice: the
 // middleware that begins the transaction does.
 func (b *bank) credit(ctx context.Context, t Transfer) error {
-	tx := b.box.Tx(ctx)
-	if _, err := tx.ExecContext(ctx, "UPDATE accounts SET balance = balance + $1 WHERE id = $2", t.Amount, t.To); err != nil {
+	if _, err := b.exec(ctx, "UPDATE accounts SET balance = balance + $1 WHERE id = $2", t.Amount, t.To); err != nil {
 		return err
 	}
-	_, err := tx.ExecContext(ctx, "INSERT INTO credits VALUES ($1)", t.ID)
+	_, err := b.exec(ctx, "INSERT INTO credits VALUES ($1)", t.ID)
 	return err
 }
 

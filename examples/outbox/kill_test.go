@@ -27,12 +27,18 @@ var (
 // TestKills sends SIGKILL to two instances of the service, to RabbitMQ and to
 // PostgreSQL, in random order and at random moments, and then audits the books.
 func TestKills(t *testing.T) {
+	t.Run("sql", func(t *testing.T) { testKills(t, "-pgx=false") })
+	t.Run("pgx", func(t *testing.T) { testKills(t, "-pgx") })
+}
+
+func testKills(t *testing.T, driverFlag string) {
 	target := *committed
 	if target == 0 {
 		rabbittest.URL(t) // it starts servers, so it goes with the tests that need one
 		target = 2000
 	}
 	w := newWorld(t)
+	w.driverFlag = driverFlag
 	w.launch("-transfers=1000000000")
 
 	victims := []string{"instance 0", "instance 1", "RabbitMQ", "PostgreSQL"}
@@ -82,12 +88,13 @@ func TestKills(t *testing.T) {
 
 // world is the servers and the instances of the service.
 type world struct {
-	t         *testing.T
-	rabbit    servers.RabbitMQ
-	postgres  servers.PostgreSQL
-	db        *sql.DB
-	log, flag string
-	instances [2]*servers.Process
+	t          *testing.T
+	rabbit     servers.RabbitMQ
+	postgres   servers.PostgreSQL
+	db         *sql.DB
+	log, flag  string
+	driverFlag string
+	instances  [2]*servers.Process
 }
 
 func newWorld(t *testing.T) *world {
@@ -115,14 +122,14 @@ func (w *world) launch(flag string) {
 	w.flag = flag
 	w.start(0)
 	must(w.t, w.instances[0].Await(w.t.Context(), func(ctx context.Context) error {
-		_, err := w.db.ExecContext(ctx, "SELECT FROM warren_schema") // the tables are made
+		_, err := w.db.ExecContext(ctx, "SELECT FROM warren_upgrades") // the tables are made
 		return err
 	}))
 	w.start(1)
 }
 
 func (w *world) start(i int) {
-	cmd := exec.Command(os.Args[0], "-serve", "-pause=20ms", w.flag)
+	cmd := exec.Command(os.Args[0], "-serve", "-pause=20ms", w.driverFlag, w.flag)
 	cmd.Env = append(os.Environ(), asService+"=1", "AMQP_URL="+w.rabbit.URL(), "DATABASE_URL="+w.postgres.URL("postgres"))
 	var err error
 	w.instances[i], err = servers.Start(cmd, w.log)

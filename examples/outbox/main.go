@@ -26,6 +26,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgxpool"
 	_ "github.com/jackc/pgx/v5/stdlib"
 	_ "modernc.org/sqlite"
 
@@ -40,7 +41,7 @@ type settings struct {
 	databaseURL, amqpURL string
 	transfers            int
 	pause                time.Duration
-	serve                bool
+	serve, pgx           bool
 }
 
 func main() {
@@ -48,6 +49,7 @@ func main() {
 	flag.IntVar(&s.transfers, "transfers", 1000, "how many transfers to try")
 	flag.DurationVar(&s.pause, "pause", 0, "how long each of four tellers rests between transfers")
 	flag.BoolVar(&s.serve, "serve", false, "keep running once they are through")
+	flag.BoolVar(&s.pgx, "pgx", false, "use pgx's own pool, and not database/sql")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := run(ctx, s, os.Stdout)
@@ -58,6 +60,9 @@ func main() {
 }
 
 func run(ctx context.Context, s settings, out io.Writer) error {
+	if s.pgx && s.databaseURL == "" {
+		return errors.New("-pgx needs PostgreSQL; set DATABASE_URL")
+	}
 	driver, dialect, source := "pgx", outbox.PostgreSQL, s.databaseURL
 	if source == "" {
 		dir, err := os.MkdirTemp("", "bank-")
@@ -87,26 +92,32 @@ func run(ctx context.Context, s settings, out io.Writer) error {
 	}
 	defer mq.Close()
 
-	box, err := outbox.New(db, dialect, outbox.Config{
-		OrderBy: func(m *broker.Message) string { return m.RoutingKey },
-		Lease:   2 * time.Second, // this service is made to be killed
-	}, broker.Use(middleware.Outgoing()...))
+	var b *bank
+	if s.pgx {
+		var pool *pgxpool.Pool
+		if pool, err = pgxpool.New(ctx, s.databaseURL); err != nil {
+			return err
+		}
+		defer pool.Close()
+		b, err = bankOnPgx(db, pool)
+	} else {
+		b, err = bankOnSQL(db, dialect)
+	}
 	if err != nil {
 		return err
 	}
-	b := &bank{db, box}
 	if err := b.createTables(ctx); err != nil {
 		return err
 	}
 
 	r := warren.NewRouter(mq, layout)
 	r.Use(middleware.Standard()...)
-	r.Use(box.Deduplicate())
+	r.Use(b.box.Deduplicate())
 	r.Handle("credits", warren.JSON(b.credit), warren.Concurrency(8))
 
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	r.Go(func(ctx context.Context) error { return box.Relay(ctx, mq) })
+	r.Go(func(ctx context.Context) error { return b.box.Relay(ctx, mq) })
 	r.Go(func(ctx context.Context) error {
 		if b.demonstrate(ctx, s, out); !s.serve {
 			stop()
