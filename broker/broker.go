@@ -44,6 +44,12 @@ type Broker interface {
 	// returns ErrBlocked if an alarm keeps it from finding out.
 	CheckPublish(ctx context.Context, exchange, routingKey string) error
 
+	// CheckQueue returns nil unless q shows signs of not answering, as a quorum
+	// queue does without a leader or a majority. It may then wait until ctx ends.
+	// A check of an empty dead-letter or delay queue counts as a use of it. The
+	// error wraps [errors.ErrUnsupported] if the broker's limits allow no check.
+	CheckQueue(ctx context.Context, q topology.QueueSpec) error
+
 	// Consume has the broker push messages from queue, at most window of them
 	// unsettled at a time. It calls deliver in queue order on one goroutine,
 	// possibly before Consume returns; deliver must not block. The context
@@ -72,6 +78,8 @@ type Delivery struct {
 	// Returns is how often a quorum queue has taken the message back. Its
 	// delivery limit counts all of those times, or from RabbitMQ 4.3 some.
 	Returns int
+
+	waitAgain *Message // the copy to send, if it is a delayed message that came early
 }
 
 // Settlement is what becomes of a delivery.

@@ -10,13 +10,17 @@ import (
 
 // Conn is a [Broker] backed by RabbitMQ. It holds two connections, because an
 // alarm blocks a connection that publishes, acknowledgements included. It
-// replaces either when it is lost.
+// replaces either when it is lost. [Conn.CheckQueue] opens a third.
 type Conn struct {
 	config     Config
 	publisher  Publisher // publish, wrapped in middleware
 	publishing *link
 	consuming  *link // also declares, so exclusive queues are its own
-	delays     delays
+	checking   checkConnection
+
+	delays        delays
+	newQueues     newQueues
+	subscriptions subscriptions
 
 	// channelsScarce is set once the broker has refused a channel. From then on
 	// both connections use as few as they can.
@@ -41,6 +45,8 @@ func Dial(ctx context.Context, url string, opts ...Option) (*Conn, error) {
 	}
 	c := &Conn{config: config}
 	c.consuming, c.publishing = c.newLink(forConsuming), c.newLink(forPublishing)
+	c.checking.lock = make(chan struct{}, 1)
+	c.newQueues.disposable, c.newQueues.declaring = o.disposable, make(chan struct{}, maxDeclaring)
 	c.publisher = o.wrap(PublisherFunc(c.publish))
 
 	life, stop := context.WithCancel(context.WithoutCancel(ctx))

@@ -34,7 +34,11 @@ func (c *Conn) Consume(ctx context.Context, queue string, window int, deliver fu
 	if err != nil {
 		return nil, describe("queue", queue, err)
 	}
-	if !con.s.spawn(func() { con.pump(deliver) }) {
+	pump := func() {
+		defer c.subscriptions.add(queue, con)()
+		con.pump(c.holdBackEarly(con, deliver))
+	}
+	if !con.s.spawn(pump) {
 		con.end(amqp.ErrClosed)
 	}
 	return con, nil

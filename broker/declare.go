@@ -12,6 +12,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/warren/warren/internal/field"
+	"github.com/warren/warren/internal/release"
 	"github.com/warren/warren/topology"
 )
 
@@ -26,12 +27,27 @@ func (c *Conn) DeclareExchange(ctx context.Context, e topology.ExchangeSpec) err
 	})
 }
 
-// DeclareQueue implements [topology.Declarer].
+// DeclareQueue implements [topology.Declarer]. If it makes a quorum queue, it
+// waits a little over a second for the broker to save it.
 func (c *Conn) DeclareQueue(ctx context.Context, q topology.QueueSpec) error {
 	if q.External {
 		_, err := c.InspectQueue(ctx, q.Name)
 		return err
 	}
+	s, err := c.consuming.session(ctx)
+	if err != nil {
+		return describe("queue", q.Name, err)
+	}
+	fitted := release.FitQueue(s.version, q)
+	err = c.declareAndSave(ctx, q, func() error { return c.declareQueue(ctx, fitted) })
+	if conflict, ok := errors.AsType[*topology.ConflictError](err); ok && conflict.Argument == "durable" && fitted.Durable != q.Durable {
+		fitted.Durable = q.Durable // this broker has been set to allow it
+		return c.declareQueue(ctx, fitted)
+	}
+	return err
+}
+
+func (c *Conn) declareQueue(ctx context.Context, q topology.QueueSpec) error {
 	return c.manage(ctx, "queue", q.Name, q.Arguments, func(ch *amqp.Channel, args amqp.Table) error {
 		_, err := ch.QueueDeclare(q.Name, q.Durable, q.AutoDelete, q.Exclusive, false, args)
 		return err
@@ -40,6 +56,9 @@ func (c *Conn) DeclareQueue(ctx context.Context, q topology.QueueSpec) error {
 
 // Bind implements [topology.Declarer].
 func (c *Conn) Bind(ctx context.Context, b topology.BindingSpec) error {
+	if err := c.newQueues.awaitSaved(ctx, b.Queue); err != nil {
+		return err
+	}
 	return c.manageBinding(ctx, b, func(ch *amqp.Channel, args amqp.Table) error {
 		if b.Queue == "" {
 			return ch.ExchangeBind(b.ToExchange, b.RoutingKey, b.Exchange, false, args)
@@ -121,12 +140,16 @@ func (c *Conn) InspectQueue(ctx context.Context, name string) (topology.QueueSta
 	if err := checkName("queue", name); err != nil {
 		return topology.QueueState{}, err
 	}
+	consumers := c.subscriptions.to(name)
 	q, err := do(ctx, c.consuming, func(s *session) (amqp.Queue, error) {
 		return withChannel(ctx, s, func(ch *amqp.Channel) (amqp.Queue, error) {
 			return ch.QueueDeclarePassive(name, false, false, false, false, nil)
 		})
 	})
-	return topology.QueueState{Messages: q.Messages, Consumers: q.Consumers}, describe("queue", name, err)
+	if err = describe("queue", name, err); errors.Is(err, topology.ErrNotFound) {
+		endOrphans(consumers)
+	}
+	return topology.QueueState{Messages: q.Messages, Consumers: q.Consumers}, err
 }
 
 func (c *Conn) manage(ctx context.Context, kind, name string, args map[string]any, f func(*amqp.Channel, amqp.Table) error) error {
@@ -183,7 +206,7 @@ func classify(err error) error {
 	_, reason, _ := strings.Cut(e.Reason, " - ")
 	switch {
 	case strings.Contains(reason, "transient_nonexcl_queues"):
-		return errors.New("this broker refuses a queue that is neither durable nor exclusive, as RabbitMQ 4.3 does by default; " +
+		return errors.New("this broker refuses a queue that is neither durable nor exclusive; " +
 			"make it durable, or set deprecated_features.permit.transient_nonexcl_queues = true on the broker")
 	case objectLimit.MatchString(reason):
 		return fmt.Errorf("%w (%s); delete what is unused, or raise the limit (for a vhost's queues, its max-queues)", topology.ErrLimit, reason)

@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/warren/warren/internal/ladder"
+	"github.com/warren/warren/internal/release"
 	"github.com/warren/warren/topology"
 )
 
@@ -17,10 +19,6 @@ const (
 	ladderTrust = time.Minute
 	exitTrust   = 2 * time.Second
 	maxTargets  = 4096
-
-	// A quorum queue serves priorities above this first, and expires only the
-	// message it would serve next, so a higher one would make others late.
-	maxWaitingPriority = 4
 )
 
 // delays is what a Conn knows of the objects that delayed messages wait in.
@@ -30,6 +28,8 @@ type delays struct {
 
 	mu    sync.Mutex
 	looks map[string]*look // by target queue; "" is the ladder
+
+	warnOfEarly sync.Once
 }
 
 // look is one inspection, shared by all who need it meanwhile.
@@ -89,7 +89,7 @@ func (d *delays) ensure(ctx context.Context, key string, trust time.Duration, f 
 
 // delay readdresses m to the delay ladder, once that and m's exit exist. The
 // wait counts from start.
-func (c *Conn) delay(ctx context.Context, m *Message, start time.Time) error {
+func (c *Conn) delay(ctx context.Context, m *Message, start time.Time, version string) error {
 	queue := m.RoutingKey
 	if queue == "" {
 		return fmt.Errorf("%w: RoutingKey names no queue", ErrUnroutable)
@@ -109,14 +109,19 @@ func (c *Conn) delay(ctx context.Context, m *Message, start time.Time) error {
 	if err != nil {
 		return err
 	}
-	m.Exchange, m.RoutingKey = topology.DelayRoute(queue, max(m.Delay-time.Since(start), 1))
-	m.AllowUnroutable = false
-	if m.Priority > maxWaitingPriority {
-		headers := map[string]any{}
-		maps.Copy(headers, m.Headers)
-		headers[headerPriority] = m.Priority
-		m.Headers, m.Priority = headers, maxWaitingPriority
+	headers := make(map[string]any, len(m.Headers)+2)
+	maps.Copy(headers, m.Headers)
+	due := start.Add(m.Delay)
+	if left := timeLeft(headers); left > time.Until(due) { // it is part of the way through a longer wait
+		due = time.Now().Add(left)
+	} else {
+		headers[headerDue] = due.UnixMilli()
 	}
+	if m.Priority > ladder.MaxPriority && release.PriorityDelaysExpiry(version) {
+		headers[headerPriority], m.Priority = m.Priority, ladder.MaxPriority
+	}
+	m.Exchange, m.RoutingKey = ladder.Route(queue, max(time.Until(due), 1))
+	m.Headers, m.AllowUnroutable = headers, false
 	return nil
 }
 

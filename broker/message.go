@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/warren/warren/internal/field"
-	"github.com/warren/warren/topology"
+	"github.com/warren/warren/internal/ladder"
 )
 
 // Message is a message, published and delivered alike.
@@ -77,6 +77,12 @@ const (
 	HeaderRootCause          = "x-exception-root-cause-message"
 	HeaderStackTrace         = "x-exception-stacktrace"
 	HeaderFailedAt           = "x-recover-time"
+
+	// These keep what the sender said and a copy cannot repeat. Unlike UserID
+	// itself, the header is not checked by the broker.
+	HeaderOriginalUserID     = "x-warren-user-id"
+	HeaderOriginalExpiration = "x-warren-expiration" // the TTL in milliseconds
+	HeaderOriginalCC         = "x-warren-cc"
 )
 
 // HeaderUnreadable marks a delivery that lacks some of its headers, because the
@@ -85,7 +91,8 @@ const (
 const HeaderUnreadable = "x-warren-unreadable"
 
 const (
-	headerPriority = "x-warren-priority" // see maxWaitingPriority
+	headerPriority = "x-warren-priority" // see ladder.MaxPriority
+	headerDue      = "x-warren-due"      // when a delay ends, in Unix milliseconds
 	headerPublish  = "x-warren-publish"  // tells apart messages in flight with one id
 	headerReturns  = "x-delivery-count"
 	headerAcquired = "x-acquired-count"
@@ -103,6 +110,7 @@ var (
 	journeyHeaders = slices.Concat(deathHeaders, retryHeaders, []string{
 		"CC", "BCC", headerReturns, headerAcquired, HeaderFailedAttempts, HeaderDeadLetterExchange,
 		HeaderDeadLetterQueue, HeaderException, HeaderRootCause, HeaderStackTrace, HeaderFailedAt,
+		HeaderOriginalUserID, HeaderOriginalExpiration, HeaderOriginalCC, headerDue,
 	})
 )
 
@@ -140,21 +148,22 @@ func (d *Delivery) Arrive(queue string) {
 			d.Returns = max(d.Returns, int(n))
 		}
 	}
-	if n, ok := field.Int(h[headerPriority]); ok && n > maxWaitingPriority && n <= math.MaxUint8 {
+	if n, ok := field.Int(h[headerPriority]); ok && n > ladder.MaxPriority && n <= math.MaxUint8 {
 		d.Priority = uint8(n)
 	}
 	remove(h, headerReturns, headerAcquired, headerPriority, headerPublish)
-	if last, _ := h["x-last-death-queue"].(string); topology.IsDelayName(last) {
+	if ladder.Owns(field.Text(h["x-last-death-queue"])) {
 		remove(h, deathHeaders...)
 	}
+	d.noteIfEarly()
 	// Retry state counts only on a copy that was sent straight back to its queue.
-	if origin, _ := h[HeaderOriginalQueue].(string); origin != queue || d.Exchange != "" {
+	if field.Text(h[HeaderOriginalQueue]) != queue || d.Exchange != "" {
 		return
 	}
-	if exchange, ok := h[HeaderOriginalExchange].(string); ok && len(exchange) <= field.MaxName {
+	if exchange, ok := field.LookupText(h, HeaderOriginalExchange); ok && len(exchange) <= field.MaxName {
 		d.Exchange = exchange
 	}
-	if key, ok := h[HeaderOriginalRoutingKey].(string); ok && len(key) <= field.MaxName {
+	if key, ok := field.LookupText(h, HeaderOriginalRoutingKey); ok && len(key) <= field.MaxName {
 		d.RoutingKey = key
 	}
 	if n, ok := field.Int(h[HeaderAttempt]); ok {

@@ -15,6 +15,7 @@ type options struct {
 	config       Config
 	middleware   []PublishMiddleware
 	inBackground bool
+	disposable   bool
 }
 
 type optionFunc func(*options)

@@ -97,8 +97,13 @@ func (b *batch) send(ctx context.Context, original *Message, sent *sentMessage) 
 		if err != nil {
 			return none, err
 		}
+		if m.Exchange == "" {
+			if err := b.conn.newQueues.awaitSaved(ctx, m.RoutingKey); err != nil {
+				return none, err
+			}
+		}
 		if m.Delay > 0 {
-			if err := b.conn.delay(ctx, &m, sent.sent); err != nil {
+			if err := b.conn.delay(ctx, &m, sent.sent, s.version); err != nil {
 				if original.AllowUnroutable && errors.Is(err, ErrUnroutable) {
 					err = nil
 				}

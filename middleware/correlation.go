@@ -94,7 +94,7 @@ func correlationOf(m *broker.Message) string {
 	if m.CorrelationID != "" && !request.IsID(m.CorrelationID) {
 		return m.CorrelationID
 	}
-	if id, ok := m.Headers[request.HeaderCorrelation].(string); ok && len(id) <= field.MaxName {
+	if id := field.Text(m.Headers[request.HeaderCorrelation]); len(id) <= field.MaxName {
 		return id
 	}
 	return ""

@@ -11,6 +11,8 @@ import (
 	"go.opentelemetry.io/otel/propagation"
 	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
 	"go.opentelemetry.io/otel/trace"
+
+	"github.com/warren/warren/internal/field"
 )
 
 // Telemetry says where traces and metrics go. A nil field means OpenTelemetry's
@@ -96,8 +98,7 @@ type carrier map[string]any
 func (c carrier) Set(name, value string) { c[name] = value }
 
 func (c carrier) Get(name string) string {
-	value, _ := c[name].(string)
-	return value
+	return field.Text(c[name])
 }
 
 func (c carrier) Keys() (names []string) {

@@ -43,7 +43,7 @@ const (
 // Split refuses bad framing, over 10,000 parts, and a compressed body that is
 // over 16 MiB when plain.
 func Split(m *broker.Message) ([]*broker.Message, error) {
-	if m.Headers[headerBatchFormat] != batchFormat {
+	if field.Text(m.Headers[headerBatchFormat]) != batchFormat {
 		return nil, nil
 	}
 	shared := *m
@@ -99,12 +99,12 @@ func idPrefix(m *broker.Message) string {
 	if m.ID != "" && len(m.ID) <= field.MaxName-len("#9999") {
 		return m.ID + "#"
 	}
-	header, _ := m.Headers["correlation-id"].(string)
+	header := field.Text(m.Headers["correlation-id"])
 	if m.ID+m.CorrelationID+header == "" {
 		return rand.Text() + "#"
 	}
 	info, _ := m.Headers["info"].(map[string]any)
-	sent, _ := info["execution-time"].(string)
+	sent := field.Text(info["execution-time"])
 	hash := sha256.New()
 	fmt.Fprintf(hash, "%q %q %q %q %q %q %d\n", m.ID, m.CorrelationID, header, sent, m.Exchange, m.RoutingKey, m.Timestamp.Unix())
 	hash.Write(m.Body)

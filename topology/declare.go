@@ -178,11 +178,20 @@ func (o declarable) explain(err error) error {
 
 // create declares the missing objects, recording failures in their findings.
 func (p *Plan) create(ctx context.Context, d Declarer, findings []Finding) {
-	each(p.objects(d), func(i int, o declarable) {
+	objects := p.objects(d)
+	create := func(i int, o declarable) {
 		if findings[i].Status == Missing && !o.external {
 			findings[i].Err = o.explain(o.declare(ctx))
 		}
-	})
+	}
+	each(objects[:len(p.Exchanges)], create)
+	// A new quorum queue takes a second to be saved. All are declared at once, so
+	// that a topology pays for that only once.
+	var queues sync.WaitGroup
+	for i := len(p.Exchanges); i < len(objects); i++ {
+		queues.Go(func() { create(i, objects[i]) })
+	}
+	queues.Wait()
 }
 
 func (p *Plan) bind(ctx context.Context, d Declarer, findings []Finding) error {

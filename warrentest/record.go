@@ -82,7 +82,7 @@ func (b *Broker) record(s shelf, m *broker.Message) *broker.Message {
 // shelfFor tells the router's copies from what the service publishes. It returns
 // nil for a copy that only takes its delivery's place. The caller holds the lock.
 func (b *Broker) shelfFor(m *broker.Message) *shelf {
-	queue, isCopy := m.Headers[broker.HeaderOriginalQueue].(string)
+	queue, isCopy := field.LookupText(m.Headers, broker.HeaderOriginalQueue)
 	switch {
 	case isCopy && m.Headers[broker.HeaderFailedAttempts] != nil:
 		return &shelf{deadLettered, queue}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/warren/warren/broker"
 	"github.com/warren/warren/internal/field"
+	"github.com/warren/warren/internal/release"
 	"github.com/warren/warren/topology"
 )
 
@@ -45,6 +46,7 @@ func (b *Broker) DeclareQueue(ctx context.Context, q topology.QueueSpec) error {
 		_, err := b.InspectQueue(ctx, q.Name)
 		return err
 	}
+	q = release.FitQueue(b.version.String(), q) // as a broker.Conn does
 	return b.manage(ctx, "queue", q.Name, q.Arguments, func(args map[string]any) error {
 		q.Arguments = args
 		if have := b.queues[q.Name]; have != nil {

@@ -64,6 +64,12 @@ func (b *Broker) accept(m *message, delay time.Duration, allowUnroutable bool) e
 	return fmt.Errorf("%w; %w, as other queues may have it", broker.ErrRefused, broker.ErrOutcomeUnknown)
 }
 
+// CheckQueue implements [broker.Broker]. A queue that exists answers.
+func (b *Broker) CheckQueue(ctx context.Context, q topology.QueueSpec) error {
+	_, err := b.InspectQueue(ctx, q.Name)
+	return err
+}
+
 // CheckPublish implements [broker.Broker].
 func (b *Broker) CheckPublish(ctx context.Context, exchange, routingKey string) error {
 	m, err := b.config.Prepare(&broker.Message{Exchange: exchange, RoutingKey: routingKey})

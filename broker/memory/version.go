@@ -38,6 +38,8 @@ func (v Version) checkQueue(q topology.QueueSpec) error {
 	case v < RabbitMQ43:
 	case !q.Durable && !q.Exclusive:
 		return errors.New("RabbitMQ 4.3 refuses a queue that is neither durable nor exclusive")
+	case q.Arguments["x-queue-mode"] != nil, q.Arguments["x-queue-master-locator"] != nil:
+		return errors.New("RabbitMQ 4.3 refuses x-queue-mode and x-queue-master-locator")
 	case storage == 1:
 		return errors.New("RabbitMQ 4.3 refuses an x-queue-version of 1")
 	}

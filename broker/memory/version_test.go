@@ -74,14 +74,28 @@ func Test43RefusesWhat42Accepts(t *testing.T) {
 		inVersion(t, version, func(r rig) {
 			ctx, timed := r.Context(), r.queue(topology.Quorum, table{"x-consumer-timeout": 1000})
 			for what, err := range map[string]error{
-				"a transient queue": r.DeclareQueue(ctx, topology.QueueSpec{Name: r.name()}),
-				"a classic timeout": r.DeclareQueue(ctx, queueSpec(r.name(), topology.Classic, table{"x-consumer-timeout": 1000})),
 				"a changed timeout": r.DeclareQueue(ctx, queueSpec(timed, topology.Quorum, table{"x-consumer-timeout": 2000})),
-				"storage version 1": r.DeclareQueue(ctx, queueSpec(r.name(), topology.Classic, table{"x-queue-version": 1})),
 				"three wildcards":   r.Bind(ctx, topology.BindingSpec{Exchange: "amq.topic", Queue: timed, RoutingKey: "#.a.#.b.#"}),
 			} {
 				if (err != nil) != (version == memory.RabbitMQ43) {
 					r.Errorf("%s on %v: got %v", what, version, err)
+				}
+			}
+		})
+	}
+}
+
+func TestATopologyThat43WouldRefuseIsFittedToIt(t *testing.T) {
+	config := topology.Config{Queues: map[string]topology.Queue{
+		"transient": {Durable: new(false), AutoDelete: new(true)},
+		"timed":     {Type: topology.Classic, Arguments: topology.Arguments{"x-consumer-timeout": 1000}},
+		"old":       {Type: topology.Classic, Arguments: topology.Arguments{"x-queue-version": 1, "x-queue-mode": "lazy", "x-queue-master-locator": "min-masters"}},
+	}}
+	for _, version := range []memory.Version{memory.RabbitMQ42, memory.RabbitMQ43} {
+		inVersion(t, version, func(r rig) {
+			for range 2 { // the second time finds what the first made
+				if err := topology.Declare(r.Context(), r, config); err != nil {
+					r.Errorf("on %v: %v", version, err)
 				}
 			}
 		})

@@ -149,7 +149,6 @@ func (w *world) kill(victim string) {
 	switch victim {
 	case "RabbitMQ":
 		w.awaitInstances()
-		must(w.t, w.rabbit.SaveQueues(w.t.Context()))
 		w.rabbit.Stop(syscall.SIGKILL)
 		must(w.t, w.rabbit.Start(w.t.Context()))
 	case "PostgreSQL":

@@ -10,6 +10,7 @@ import (
 	"unicode/utf16"
 
 	"github.com/warren/warren/broker"
+	"github.com/warren/warren/internal/field"
 )
 
 // HeaderTypeID is where Spring's converters put the name of the body's class.
@@ -17,8 +18,7 @@ const HeaderTypeID = "__TypeId__"
 
 // TypeID returns the class that m names in [HeaderTypeID], or "".
 func TypeID(m *broker.Message) string {
-	class, _ := m.Headers[HeaderTypeID].(string)
-	return class
+	return field.Text(m.Headers[HeaderTypeID])
 }
 
 // ErrNull is the error of [JSON] for a body that is null.

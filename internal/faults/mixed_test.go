@@ -34,7 +34,8 @@ func (tr *trial) checkShares(b balance) {
 func TestLedgerOnOneNode(t *testing.T) {
 	tr := newTrial(t, []*servers.RabbitMQ{wholeNode(t)}, service{Routes: allRoutes, Mixed: true, Retry: retryWait})
 	tr.begin(1, 50)
-	tr.strike(10_000, map[*fault]int{cut: 4, flapping: 3, outage: 1, silence: 1, serviceKill: 5, brokerRestart: 1, brokerKill: 1})
+	tr.strike(0, map[*fault]int{brokerKill: 1}) // first, while the queues are new
+	tr.strike(10_000, map[*fault]int{cut: 4, flapping: 3, outage: 1, silence: 1, serviceKill: 5, brokerRestart: 1})
 	tr.end(rt.Patience).check(t)
 }
 

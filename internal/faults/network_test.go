@@ -117,7 +117,9 @@ func TestTemporaryQueuesAreDeclaredAgain(t *testing.T) {
 		} else {
 			g.proxy.cut()
 		}
-		rt.Eventually(t, "it reconnects", func() bool { return g.conn.Status().Reconnects > round && g.proxy.open() == 2 })
+		rt.Eventually(t, "it reconnects", func() bool {
+			return g.conn.Status().Reconnects > round && g.conn.Status().Connected && g.proxy.open() <= 3
+		})
 		g.awaitReady()
 		// A temporary queue's messages go with it, so one may have to be sent again.
 		within(t, "getting messages through", time.Second, func() {

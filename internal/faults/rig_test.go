@@ -13,6 +13,7 @@ import (
 	"github.com/warren/warren"
 	"github.com/warren/warren/broker"
 	rt "github.com/warren/warren/internal/rabbittest"
+	"github.com/warren/warren/internal/servers"
 	"github.com/warren/warren/topology"
 )
 
@@ -29,7 +30,10 @@ type rig struct {
 
 // newRig connects to the shared node as amqpURL says.
 func newRig(t *testing.T, amqpURL string, c topology.Config, opts ...broker.Option) *rig {
-	node := sharedNode(t)
+	return newRigOn(t, sharedNode(t), amqpURL, c, opts...)
+}
+
+func newRigOn(t *testing.T, node *servers.RabbitMQ, amqpURL string, c topology.Config, opts ...broker.Option) *rig {
 	g := &rig{t: t, proxy: newProxy(t, address(node)), log: newTranscript(t)}
 	g.admin = rt.Dial(t, amqpURL, broker.Config{Username: "guest", Password: "guest"})
 	g.conn = rt.Dial(t, amqpURL, append(opts, broker.Config{Addresses: []string{g.proxy.address}, Logger: g.log.logger()})...)

@@ -264,9 +264,6 @@ func (tr *trial) eachProxy(f func(*proxy)) {
 }
 
 func (tr *trial) restart(sig syscall.Signal, reachable func()) {
-	if sig == syscall.SIGKILL {
-		rt.Must(tr.t, tr.nodes[0].SaveQueues(tr.t.Context()))
-	}
 	rt.Eventually(tr.t, "a retry is waiting", tr.retryWaiting)
 	tr.nodes[0].Stop(sig)
 	rt.Must(tr.t, tr.nodes[0].Start(tr.t.Context()))

@@ -185,13 +185,23 @@ func Int(v any) (int64, bool) {
 	return 0, false
 }
 
-// Text reads text, which some clients send as bytes.
+// Text reads text, which some clients send as bytes. Any other value reads as "".
 func Text(v any) string {
+	text, _ := asText(v)
+	return text
+}
+
+// LookupText is [Text] for a header whose empty value differs from its absence.
+func LookupText(headers map[string]any, name string) (text string, ok bool) {
+	return asText(headers[name])
+}
+
+func asText(v any) (string, bool) {
 	if b, ok := v.([]byte); ok {
-		return string(b)
+		return string(b), true
 	}
-	s, _ := v.(string)
-	return s
+	s, ok := v.(string)
+	return s, ok
 }
 
 // TraceID returns the id in a W3C traceparent header, or "".

@@ -41,9 +41,15 @@ func Must(t testing.TB, err error) {
 // Logger logs to the test's output.
 func Logger(t testing.TB) *slog.Logger { return slog.New(slog.NewTextHandler(t.Output(), nil)) }
 
+// sharedBroker is the one that all tests share, and that none may kill.
+var sharedBroker, _ = amqp.ParseURI(os.Getenv("AMQP_URL"))
+
 // Dial connects to url until the test ends.
 func Dial(t testing.TB, url string, opts ...broker.Option) *broker.Conn {
 	t.Helper()
+	if to, err := amqp.ParseURI(url); err == nil && to.Host == sharedBroker.Host && to.Port == sharedBroker.Port {
+		opts = append([]broker.Option{broker.Disposable()}, opts...)
+	}
 	conn, err := broker.Dial(t.Context(), url, append([]broker.Option{broker.Config{Logger: Logger(t)}}, opts...)...)
 	Must(t, err)
 	t.Cleanup(func() { _ = conn.Close() })

@@ -1,5 +1,6 @@
-// Package reconcile declares again what goes missing from a broker while a
-// router runs.
+// Package reconcile looks after a router's queues while it runs. It declares
+// again what goes missing, notices queues that do not answer, keeps queues from
+// expiring, and brings due retries to the queues that need help with that.
 package reconcile
 
 import (
@@ -8,121 +9,76 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/warren/warren/broker"
-	"github.com/warren/warren/internal/text"
-	"github.com/warren/warren/internal/wait"
 	"github.com/warren/warren/topology"
 )
 
-const (
-	sweepEvery  = 5 * time.Second // or longer, to keep sweeps to a fiftieth of the time
-	rebindEvery = 6               // sweeps
-)
-
-// Reconciler keeps a plan declared. The broker does not announce a deleted
-// exchange or binding, so it looks regularly, and at once when asked to.
+// Reconciler keeps a plan declared and in working order.
 type Reconciler struct {
 	broker   broker.Broker
-	requests chan struct{}
-	problem  atomic.Pointer[string] // what the last sweep could not mend
+	plan     atomic.Pointer[topology.Plan]
+	problems problems
+	log      *slog.Logger // set by Run
 
-	sweeping sync.RWMutex // locked during a sweep; guards plan
-	plan     *topology.Plan
+	sweepWanted signal
+	sweeping    sweepLock
+
+	forwardersChanged signal
+	ranked            sync.Map // the names of the queues that KeepRank was called for
 }
 
 // New returns a reconciler with an empty plan.
 func New(b broker.Broker) *Reconciler {
-	return &Reconciler{broker: b, requests: make(chan struct{}, 1), plan: &topology.Plan{}}
+	r := &Reconciler{broker: b, sweepWanted: newSignal(), sweeping: newSweepLock(), forwardersChanged: newSignal()}
+	r.plan.Store(&topology.Plan{})
+	return r
 }
 
 // SetPlan replaces the plan, which the caller has declared. Once it returns, no
 // sweep uses the old plan.
 func (r *Reconciler) SetPlan(plan *topology.Plan) {
-	r.sweeping.Lock()
-	defer r.sweeping.Unlock()
-	r.plan = plan
+	r.sweeping.exclusively(func() { r.plan.Store(plan) })
+	r.forwardersChanged.raise()
 }
 
-// SweepSoon asks for a sweep, and does not wait for it.
-func (r *Reconciler) SweepSoon() {
-	select {
-	case r.requests <- struct{}{}:
-	default:
+// currentPlan is where each of the reconciler's loops gets its plan, once a round.
+func (r *Reconciler) currentPlan() *topology.Plan { return r.plan.Load() }
+
+// queues returns the plan's queues that have the given roles, in the order of the roles.
+func (r *Reconciler) queues(roles ...topology.Role) []topology.QueueSpec {
+	plan := r.currentPlan()
+	var queues []topology.QueueSpec
+	for _, role := range roles {
+		queues = append(queues, slices.DeleteFunc(slices.Clone(plan.Queues), func(q topology.QueueSpec) bool { return q.Role != role })...)
 	}
+	return queues
 }
 
-// BetweenSweeps calls f at a time when no queue is being made. To consume from
-// a quorum queue that is half made ends the connection.
-func (r *Reconciler) BetweenSweeps(f func()) {
-	r.sweeping.RLock()
-	defer r.sweeping.RUnlock()
-	f()
-}
+// Problem says what is wrong with the queues and what to do about it, or is empty.
+func (r *Reconciler) Problem() string { return r.problems.String() }
 
-// Problem says what is wrong with the topology, or is empty.
-func (r *Reconciler) Problem() string {
-	if problem := r.problem.Load(); problem != nil {
-		return *problem
-	}
-	return ""
-}
-
-// Run sweeps until ctx ends.
+// Run works until ctx ends.
 func (r *Reconciler) Run(ctx context.Context, log *slog.Logger) {
-	timer := time.NewTimer(sweepEvery)
-	defer timer.Stop()
-	for sweep := 1; ; sweep++ {
-		if !r.mayChangeUnseen() && r.Problem() == "" {
-			timer.Stop()
-		}
-		rebind := sweep%rebindEvery == 0 || r.Problem() != ""
-		select {
-		case <-ctx.Done():
-			return
-		case <-timer.C:
-		case <-r.requests:
-			rebind = true
-		}
-		connected, start := r.broker.Status(), time.Now()
-		r.sweeping.Lock()
-		restored, err := r.plan.Repair(ctx, r.broker, rebind)
-		r.sweeping.Unlock()
-		if ctx.Err() != nil {
-			return
-		}
-		took := time.Since(start)
-		if now := r.broker.Status(); !connected.Connected || now.Reconnects != connected.Reconnects {
-			took = 0 // it was waiting, not working
-		}
-		r.report(log, restored, err)
-		timer.Reset(min(max(sweepEvery, 50*took), time.Minute))
-		wait.Sleep(ctx, min(max(100*time.Millisecond, 2*took), time.Second))
+	r.log = log
+	var loops sync.WaitGroup
+	if !r.broker.Status().InProcess { // which has no nodes to fail, no expiry policy and no delay queues
+		loops.Go(func() { r.watchForStalls(ctx) })
+		loops.Go(func() { r.outliveExpiry(ctx) })
+		loops.Go(func() { r.runForwarders(ctx) })
 	}
+	r.sweepRegularly(ctx)
+	loops.Wait()
 }
 
-// mayChangeUnseen reports whether regular sweeps are needed. In process nothing
-// goes missing unnoticed, except by expiring, and sweeps would only slow a test
-// whose fake clock runs through days.
-func (r *Reconciler) mayChangeUnseen() bool {
-	r.sweeping.RLock()
-	defer r.sweeping.RUnlock()
-	return !r.broker.Status().InProcess || slices.ContainsFunc(r.plan.Queues, func(q topology.QueueSpec) bool {
-		return q.Arguments["x-expires"] != nil
-	})
-}
+// signal wakes one loop. Raising it again before the loop has woken does nothing.
+type signal chan struct{}
 
-func (r *Reconciler) report(log *slog.Logger, restored []string, err error) {
-	if len(restored) > 0 {
-		log.Warn("warren: declared again what had gone missing", "names", restored)
-	}
-	if err == nil {
-		r.problem.Store(nil)
-		return
-	}
-	problem := text.Cut(err.Error(), 1<<10)
-	if known := r.problem.Swap(&problem); known == nil || *known != problem {
-		log.Error("warren: the topology is incomplete", "error", problem)
+func newSignal() signal { return make(signal, 1) }
+
+func (s signal) raise() {
+	select {
+	case s <- struct{}{}:
+	default:
 	}
 }

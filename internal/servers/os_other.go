@@ -19,3 +19,6 @@ func lockFile(*os.File) error  { return checkSystem() }
 func kill(int, syscall.Signal) {}
 func joinGroup(*exec.Cmd, int) {}
 func runAs(*exec.Cmd, uint32)  {}
+
+// No server runs here, so none is ever frozen.
+const sigStop, sigContinue = syscall.Signal(0), syscall.Signal(0)

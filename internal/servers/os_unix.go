@@ -27,3 +27,5 @@ func joinGroup(cmd *exec.Cmd, leader int) {
 func runAs(cmd *exec.Cmd, user uint32) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: user, Gid: user}}
 }
+
+const sigStop, sigContinue = syscall.SIGSTOP, syscall.SIGCONT

@@ -74,11 +74,29 @@ func (r *RabbitMQ) Stop(sig syscall.Signal) {
 	}
 }
 
-// SaveQueues has the node write the names of its quorum queues to disk now. Left
-// alone it does that about a second after it has made one, and if it is killed
-// sooner, that queue comes back empty and never elects a leader.
-func (r *RabbitMQ) SaveQueues(ctx context.Context) error {
-	_, err := r.Ctl(ctx, "eval", "ok = dets:sync(maps:get(directory_rev, maps:get(names, ra_system:fetch(quorum_queues)))).")
+// Freeze stops the node where it is, as a paused virtual machine is, until Thaw.
+func (r *RabbitMQ) Freeze() { kill(-r.server.cmd.Process.Pid, sigStop) }
+
+// Thaw lets a frozen node go on.
+func (r *RabbitMQ) Thaw() { kill(-r.server.cmd.Process.Pid, sigContinue) }
+
+// Isolate cuts the node off from the others of its cluster, while clients still
+// reach it. It does so by giving it the wrong cookie for them.
+func (r *RabbitMQ) Isolate(ctx context.Context, others ...*RabbitMQ) error {
+	return r.evalForEach(ctx, others, "erlang:set_cookie(Node, wrong), erlang:disconnect_node(Node)")
+}
+
+// Rejoin undoes Isolate.
+func (r *RabbitMQ) Rejoin(ctx context.Context, others ...*RabbitMQ) error {
+	return r.evalForEach(ctx, others, "erlang:set_cookie(Node, erlang:get_cookie()), net_kernel:connect_node(Node)")
+}
+
+func (r *RabbitMQ) evalForEach(ctx context.Context, nodes []*RabbitMQ, erlang string) error {
+	names := make([]string, len(nodes))
+	for i, node := range nodes {
+		names[i] = "'" + node.Name + "'"
+	}
+	_, err := r.Ctl(ctx, "eval", fmt.Sprintf("[begin %s end || Node <- [%s]].", erlang, strings.Join(names, ", ")))
 	return err
 }
 
