@@ -6,6 +6,7 @@ import (
 	"log/slog"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/internal/tally"
 	"github.com/warren/warren/internal/text"
 )
 
@@ -22,6 +23,7 @@ func Exceptions(handlers ...ExceptionHandler) warren.Middleware {
 		return func(next warren.Handler) warren.Handler { return next }
 	}
 	return onFinal(func(ctx context.Context, m *warren.Message, cause error) error {
+		ctx = tally.Start(ctx)
 		for i, h := range handlers {
 			call := warren.HandlerFunc(func(ctx context.Context, m *warren.Message) error { return h(ctx, m, cause) })
 			if err := Recover()(call).Handle(ctx, m); err != nil {

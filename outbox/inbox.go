@@ -116,13 +116,14 @@ func (in *inbox) addHandledTo(ctx context.Context, tx database.Tx, queue string,
 }
 
 // addFailure records that a message has failed for good, and reports whether that
-// was not on record before.
-func (in *inbox) addFailure(ctx context.Context, tx database.Tx, r record, cause error) (fresh bool, err error) {
+// was not on record before. Each of a router's OnFailure functions has a record of
+// its own, by its position among them.
+func (in *inbox) addFailure(ctx context.Context, tx database.Tx, r record, position int, cause error) (fresh bool, err error) {
 	if r.id == "" {
 		return true, nil
 	}
 	for _, queue := range r.queues {
-		if fresh, err = in.insert(ctx, tx, queue, r.hashed("failed"), r.kind, new(errorText(cause))); !fresh {
+		if fresh, err = in.insert(ctx, tx, queue, r.hashed(fmt.Sprint("failed", position)), r.kind, new(errorText(cause))); !fresh {
 			return false, err
 		}
 	}
@@ -133,7 +134,7 @@ func (in *inbox) addFailure(ctx context.Context, tx database.Tx, r record, cause
 func (in *inbox) recentFailure(ctx context.Context, tx database.Tx, r record) (cause string, failed bool, err error) {
 	causes, err := readIn(ctx, in.store, tx, column[string],
 		"SELECT failure FROM {inbox} {inbox by id} WHERE queue = ? AND message_id = ? AND created_at > {later}",
-		r.queues[0], r.hashed("failed"), -failureBinds.Microseconds())
+		r.queues[0], r.hashed("failed0"), -failureBinds.Microseconds())
 	if len(causes) == 0 {
 		return "", false, err
 	}

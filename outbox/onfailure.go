@@ -7,6 +7,7 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/broker"
+	"github.com/warren/warren/internal/tally"
 	"github.com/warren/warren/middleware"
 	"github.com/warren/warren/outbox/internal/database"
 )
@@ -26,9 +27,9 @@ func (o *Outbox) OnFailure(f middleware.ExceptionHandler) middleware.ExceptionHa
 		if route, routed := warren.RouteFrom(ctx); routed && route.Queue.DeadLetter == nil {
 			return nil
 		}
-		r := o.inbox.recordOf(ctx, m)
+		r, position := o.inbox.recordOf(ctx, m), tally.Next(ctx)
 		err := o.store.inTx(ctx, o.config.Isolation, func(tx database.Tx) error {
-			if fresh, err := o.inbox.addFailure(ctx, tx, r, cause); !fresh {
+			if fresh, err := o.inbox.addFailure(ctx, tx, r, position, cause); !fresh {
 				return err
 			}
 			return f(database.WithTx(ctx, o.store.db, tx), m, cause)

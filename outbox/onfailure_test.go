@@ -90,3 +90,12 @@ func TestFailureEventThatCanNeverBeWrittenDoesNotKeepTheMessage(t *testing.T) {
 		}
 	}
 }
+
+func TestEachOfSeveralFailureFunctionsCommitsOnce(t *testing.T) {
+	b := open(t, outbox.SQLite).box(outbox.Config{})
+	for range 2 {
+		chain := middleware.Standard(b.OnFailure(b.announce), b.OnFailure(b.announce))
+		warrentest.Handle(t, failWith(warren.Permanent(errDeclined)), msg("a", ""), chain...)
+		b.expectEffects(2)
+	}
+}
