@@ -23,9 +23,9 @@ import (
 // that is on record is acknowledged without running the handler, and a copy that
 // arrives while the first is being handled waits for its result.
 //
-// Two messages are the same if their id, exchange, routing key and type are. A
-// message with no id is always handled. Records belong to the queue's id as well
-// as its name, so they hold across a release that changes either.
+// Two messages are the same if their id, exchange, routing key and type are; see
+// also [Config.KindOf]. A message with no id is always handled. Records belong to the
+// queue's id as well as its name, so they hold across a release that changes either.
 //
 // While the database is out of reach, messages are requeued with no attempt
 // counted. Add it after [middleware.Standard], so that each attempt has a

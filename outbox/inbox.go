@@ -28,9 +28,10 @@ const failureBinds = 10 * time.Minute
 // Messages of other kinds with that id, and failures, are stored under a hash.
 // A row with no kind is from schema version 1, and stands for every kind.
 type inbox struct {
-	store *store
-	keep  time.Duration
-	log   *slog.Logger
+	store  *store
+	kindOf func(*warren.Message) string // may be nil
+	keep   time.Duration
+	log    *slog.Logger
 
 	mu         sync.Mutex
 	queueNames map[string]bool      // of the routes that use the table
@@ -41,7 +42,7 @@ type inbox struct {
 type record struct {
 	queues []string // it is stored once for each: the queue's name, and its id
 	id     string
-	kind   string // a hash of the exchange, routing key and type
+	kind   string // a hash of the exchange, routing key, type and Config.KindOf
 }
 
 // hashed returns a value for the message_id column that no message id has.
@@ -65,7 +66,11 @@ func (in *inbox) recordOf(ctx context.Context, m *warren.Message) record {
 	if m.Exchange == "" && (key == m.Queue || key == route.Queue.ID) {
 		key = "" // it names the queue, which may be renamed, and not the event
 	}
-	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q", m.Exchange, key, m.Type, field.Text(m.Headers[body.HeaderTypeID])))
+	var ownKind string
+	if in.kindOf != nil {
+		ownKind = in.kindOf(m)
+	}
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q %q", m.Exchange, key, m.Type, field.Text(m.Headers[body.HeaderTypeID]), ownKind))
 	r.kind = fmt.Sprintf("%x", sum[:16])
 	return r
 }

@@ -14,13 +14,14 @@ import (
 
 func TestEventsThatShareAnIDAreEachHandledOnce(t *testing.T) {
 	each(t, func(t *testing.T, d *database) {
-		b := d.box(outbox.Config{})
+		b := d.box(outbox.Config{KindOf: func(m *broker.Message) string { return m.AppID }})
 		events := []warren.Message{
 			{Exchange: "orders", RoutingKey: "order.placed"},
 			{Exchange: "orders", RoutingKey: "order.approved"},
 			{Exchange: "invoices", RoutingKey: "order.approved"},
 			{Exchange: "orders", RoutingKey: "order.placed", Type: "Amended"},
 			{Exchange: "orders", RoutingKey: "order.placed", Headers: map[string]any{"__TypeId__": "com.shop.Amended"}},
+			{Exchange: "orders", RoutingKey: "order.placed", AppID: "returns"},
 			{RoutingKey: "q"},
 		}
 		for range 2 {
@@ -31,6 +32,15 @@ func TestEventsThatShareAnIDAreEachHandledOnce(t *testing.T) {
 			b.expectEffects(len(events))
 		}
 	})
+}
+
+// A release that hashed the kind in another way would handle every repeat again.
+func TestKindIsStoredAsEver(t *testing.T) {
+	b := open(t, outbox.SQLite).box(outbox.Config{})
+	must(t, b.Deduplicate()(failWith(nil)).Handle(t.Context(), &warren.Message{Queue: "q", ID: "7", Exchange: "e", RoutingKey: "r", Type: "t"}))
+	if b.count("@inbox WHERE queue = 'q' AND message_id = '7' AND kind = '385b0b0fe3e15195a85803a519bc44a1'") != 1 {
+		t.Error("the stored record has changed")
+	}
 }
 
 func TestLaterEventOutlastsTheRecordOfTheFirst(t *testing.T) {

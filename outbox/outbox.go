@@ -34,6 +34,11 @@ type Config struct {
 	// takes its place in that order only when it is due.
 	OrderBy func(*broker.Message) string
 
+	// KindOf, if set, tells apart events that share their id, exchange, routing key
+	// and type, which [Outbox.Deduplicate] would otherwise take for copies. It
+	// returns what names the kind of event, such as a header.
+	KindOf func(*broker.Message) string
+
 	// Prefix begins the name of each table. The default is "warren".
 	Prefix string
 
@@ -104,7 +109,7 @@ func NewWithDriver(db database.DB, d Dialect, c Config, opts ...broker.Option) (
 		return nil, err
 	}
 	o := &Outbox{config: c, store: s}
-	o.inbox = &inbox{store: s, keep: c.KeepHandled, log: c.Logger, queueNames: map[string]bool{}, nextTidy: map[string]time.Time{}}
+	o.inbox = &inbox{store: s, kindOf: c.KindOf, keep: c.KeepHandled, log: c.Logger, queueNames: map[string]bool{}, nextTidy: map[string]time.Time{}}
 	o.limits, o.publisher = broker.Apply(broker.PublisherFunc(o.write), opts...)
 	return o, nil
 }
