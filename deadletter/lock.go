@@ -94,7 +94,7 @@ func (q Queue) awaitLock(ctx context.Context) (*queuelock.Lock, error) {
 		switch {
 		case !errors.Is(err, queuelock.ErrHeld):
 			return lock, err
-		case time.Now().After(deadline):
+		case !time.Now().Before(deadline):
 			return nil, fmt.Errorf("queue %q: %w; try again when they have finished", q.Name, ErrBusy)
 		case !wait.Sleep(ctx, min(pauses.NextBackOff(), time.Until(deadline))):
 			return nil, ctx.Err()

@@ -9,8 +9,6 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"runtime"
-	"runtime/metrics"
 	"strconv"
 	"strings"
 	"time"
@@ -80,7 +78,7 @@ func run(ctx context.Context, url string, n, size int) error {
 		{"plain client, again", n, fill},
 		{"replay of every other", n / 2, replay(deadletter.Filter{Type: "1"})},
 	} {
-		peak, began := watchHeap(), time.Now()
+		peak, began := rig.WatchHeap(), time.Now()
 		got, err := step.do()
 		took, heap := time.Since(began).Seconds(), peak()
 		if err != nil || got != step.want {
@@ -125,28 +123,4 @@ func publish(ch *amqp.Channel, dlq, origin string, n int, body []byte) (err erro
 		}
 	}
 	return nil
-}
-
-// watchHeap returns a function that stops watching, and returns the most that any
-// garbage collection has found alive.
-func watchHeap() (peak func() uint64) {
-	runtime.GC()
-	stop, result := make(chan struct{}), make(chan uint64)
-	go func() {
-		sample, most := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}, uint64(0)
-		for {
-			metrics.Read(sample)
-			most = max(most, sample[0].Value.Uint64())
-			select {
-			case <-stop:
-				result <- most
-				return
-			case <-time.After(10 * time.Millisecond):
-			}
-		}
-	}()
-	return func() uint64 {
-		close(stop)
-		return <-result
-	}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/warren/warren"
 	"github.com/warren/warren/bench/internal/rig"
 	"github.com/warren/warren/broker"
+	"github.com/warren/warren/internal/consoleclient"
 	"github.com/warren/warren/topology"
 	"github.com/warren/warren/topology/file"
 )
@@ -73,7 +74,7 @@ func (l *lab) failures(n, size int) {
 	})
 	l.command("dlq list", dlq)
 	l.command("dlq show", dlq)
-	l.page(c, "look", fmt.Sprintf(`{"queue":%q}`, dlq))
+	l.page(c, "look", dlq, func(page consoleclient.Client) error { return page.Look(l.ctx) })
 	l.command("dlq export", dlq, dlq)
 	l.command("dlq discard", dlq, "--all", "--yes")
 	l.command("dlq import", dlq, dlq)
@@ -103,7 +104,10 @@ func (l *lab) queues(n int) {
 	for _, name := range []string{"topology check", "topology graph", "topology apply", "topology plan", "status"} {
 		l.command(name, "-f", path)
 	}
-	l.page(c, "queues", "")
+	l.page(c, "queues", "", func(page consoleclient.Client) error {
+		_, _, err := page.Await(l.ctx, func(o consoleclient.Overview, _ consoleclient.Queue) bool { return o.Counted })
+		return err
+	})
 	var stop func()
 	l.time("start a router", func() { stop = l.start(c, succeed) })
 	l.time("stop it", stop)

@@ -10,8 +10,6 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"net/http"
-	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -24,6 +22,7 @@ import (
 	"github.com/warren/warren/bench/internal/rig"
 	"github.com/warren/warren/broker"
 	"github.com/warren/warren/deadletter/console"
+	"github.com/warren/warren/internal/consoleclient"
 	"github.com/warren/warren/middleware"
 	"github.com/warren/warren/topology"
 )
@@ -84,17 +83,11 @@ func (l *lab) command(name string, args ...string) {
 	})
 }
 
-// page times a request of the console's page: a POST if it has a body.
-func (l *lab) page(c topology.Config, path, body string) {
-	h, w := console.New(l.b, rig.Must(c.Resolve())), httptest.NewRecorder()
-	r := httptest.NewRequestWithContext(l.ctx, http.MethodGet, "/api/"+path, strings.NewReader(body))
-	if r.Header.Set("Content-Type", "application/json"); body != "" {
-		r.Method = http.MethodPost
-	}
-	l.time("console, "+path, func() { h.ServeHTTP(w, r) })
-	if answer := w.Body.String(); w.Code != http.StatusOK || strings.Contains(answer, `"error":`) || strings.Contains(answer, `"problem":`) {
-		rig.Check(fmt.Errorf("%s: %d %.500s", path, w.Code, answer))
-	}
+// page times what the console's page does when it opens on a queue.
+func (l *lab) page(c topology.Config, name, queue string, do func(consoleclient.Client) error) {
+	server := console.New(l.b, rig.Must(c.Resolve()))
+	defer server.Close()
+	l.time("console, "+name, func() { rig.Check(do(consoleclient.Client{Console: server, Queue: queue})) })
 }
 
 // start runs a router with h on each queue, and returns once it is ready.

@@ -20,6 +20,7 @@ import (
 
 func (a *app) consoleCommand() *cobra.Command {
 	var port uint16
+	var readOnly bool
 	cmd := &cobra.Command{
 		Use:   "console [QUEUE.dlq...]",
 		Short: "Serve a page for reading and replaying dead letters",
@@ -57,10 +58,17 @@ prints, which holds a new token each time.`,
 				return err
 			}
 			a.note("Open that address in a browser. Press Ctrl-C to stop.")
-			return serve(ctx, listener, behindToken(token, console.New(b, plan)))
+			opts := []console.Option{console.Logger(a.logger())}
+			if readOnly {
+				opts = append(opts, console.ReadOnly())
+			}
+			page := console.New(b, plan, opts...)
+			defer page.Close()
+			return serve(ctx, listener, behindToken(token, page))
 		},
 	}
 	cmd.Flags().Uint16Var(&port, "port", 0, "port to listen on (default: any free one)")
+	cmd.Flags().BoolVar(&readOnly, "read-only", false, "allow no replay or discard")
 	return cmd
 }
 
@@ -81,9 +89,9 @@ func behindToken(token string, h http.Handler) http.Handler {
 	})
 }
 
-// serve serves until ctx ends, and then lets requests give their letters back.
+// serve serves until ctx ends, and then gives downloads a moment to finish.
 func serve(ctx context.Context, listener net.Listener, h http.Handler) error {
-	server := &http.Server{Handler: h, ReadHeaderTimeout: 10 * time.Second, BaseContext: func(net.Listener) context.Context { return ctx }}
+	server := &http.Server{Handler: h, ReadHeaderTimeout: 10 * time.Second}
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
 	select {
@@ -91,11 +99,13 @@ func serve(ctx context.Context, listener net.Listener, h http.Handler) error {
 		return err
 	case <-ctx.Done():
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
 	defer cancel()
-	err := server.Shutdown(ctx)
+	if server.Shutdown(ctx) != nil {
+		_ = server.Close() // its listener is closed already
+	}
 	if failure := <-failed; !errors.Is(failure, http.ErrServerClosed) {
 		return failure
 	}
-	return err
+	return nil
 }

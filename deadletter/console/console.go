@@ -1,97 +1,90 @@
-// Package console is a web page for reading, replaying and discarding dead
+// Package console is a web page for finding, understanding and mending dead
 // letters. It is embedded, and loads nothing from elsewhere.
+//
+// A look reads a queue once, into a snapshot that all viewers share. Looks, replays
+// and discards are tasks of the [Console]: a request starts one and returns at
+// once, and every page polls for how it is going.
 package console
 
 import (
 	"context"
-	"embed"
-	"encoding/json"
-	"errors"
-	"io/fs"
+	"log/slog"
 	"net/http"
-	"slices"
-	"strings"
-	"time"
+	"sync"
 
 	"github.com/warren/warren/broker"
-	"github.com/warren/warren/deadletter"
 	"github.com/warren/warren/topology"
 )
 
-//go:embed page
-var embedded embed.FS
+// Console is the page and the server behind it.
+type Console struct {
+	broker   broker.Broker
+	logger   *slog.Logger
+	userOf   func(*http.Request) string
+	readOnly bool
+	handler  http.Handler
 
-const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
-	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+	ctx     context.Context // ends at Close
+	cancel  context.CancelFunc
+	running sync.WaitGroup
 
-type console struct {
-	broker broker.Broker
-	plan   *topology.Plan
-	names  []string // of the dead-letter queues
+	// mu guards what follows, and all that changes in a queue or a task.
+	mu        sync.Mutex
+	queues    []*queue // sorted by name
+	proposals []*change
+	changes   []*change // that have been started, the oldest first
+	counting  *depthCount
 }
+
+// Option adjusts a [Console].
+type Option func(*Console)
+
+// ReadOnly lets people read, search and export letters, and change nothing.
+func ReadOnly() Option { return func(c *Console) { c.readOnly = true } }
+
+// User tells the console who has made a request. It logs that name with each
+// replay and discard, and shows it to the other viewers.
+func User(of func(*http.Request) string) Option { return func(c *Console) { c.userOf = of } }
+
+// Logger sets where replays and discards are logged. The default is [slog.Default].
+func Logger(l *slog.Logger) Option { return func(c *Console) { c.logger = l } }
 
 // New returns the console for the queues of plan. It opens only their dead-letter
 // queues, and only for a POST from its own page.
 //
 // It has no login of its own, and shows message bodies: put it behind yours. To
 // serve it below the root, use [http.StripPrefix] and a path that ends in a slash.
-func New(b broker.Broker, plan *topology.Plan) http.Handler {
-	c := &console{b, plan, deadletter.Names(plan)}
-	page, _ := fs.Sub(embedded, "page") // the name is valid
-	mux := http.NewServeMux()
-	mux.Handle("GET /", http.FileServerFS(page))
-	mux.HandleFunc("GET /api/queues", c.queues)
-	mux.Handle("POST /api/look", c.task(look))
-	mux.Handle("POST /api/replay", c.task(replay))
-	mux.Handle("POST /api/discard", c.task(discard))
-	guarded := http.NewCrossOriginProtection().Handler(mux)
-
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		h := w.Header()
-		h.Set("Content-Security-Policy", policy)
-		h.Set("X-Content-Type-Options", "nosniff")
-		h.Set("Referrer-Policy", "same-origin")
-		h.Set("Cache-Control", "no-store")
-		if !strings.HasPrefix(r.URL.Path, "/") { // the stripped prefix took the slash
-			r = r.Clone(r.Context())
-			r.URL.Path, r.URL.RawPath = "/"+r.URL.Path, ""
-		}
-		guarded.ServeHTTP(w, r)
-	})
+func New(b broker.Broker, plan *topology.Plan, opts ...Option) *Console {
+	c := &Console{broker: b, logger: slog.Default(), userOf: func(*http.Request) string { return "" }, queues: queuesOf(plan)}
+	for _, opt := range opts {
+		opt(c)
+	}
+	c.ctx, c.cancel = context.WithCancel(context.Background())
+	c.handler = c.routes()
+	return c
 }
 
-type queueView struct {
-	Name      string `json:"name"`
-	Dead      bool   `json:"dead"`
-	Messages  int    `json:"messages"`
-	Consumers int    `json:"consumers"`
-	Problem   string `json:"problem,omitempty"`
+// Close stops the tasks under way, waits for them to give their letters back, and
+// deletes the snapshots. Call it before closing the broker. It always returns nil.
+func (c *Console) Close() error {
+	c.mu.Lock()
+	c.cancel()
+	c.mu.Unlock()
+	c.running.Wait()
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, q := range c.queues {
+		q.dropSnapshot()
+	}
+	return nil
 }
 
-// queues asks for depths, which touches no message.
-func (c *console) queues(w http.ResponseWriter, r *http.Request) {
-	ctx, cancel := context.WithTimeout(r.Context(), 10*time.Second)
-	defer cancel()
-	status, views := c.broker.Status(), []queueView{}
-	for _, q := range c.plan.Queues {
-		if q.Role != topology.RoleDelay && !q.Exclusive {
-			views = append(views, queueView{Name: q.Name, Dead: slices.Contains(c.names, q.Name)})
-		}
+// spawn runs f on a goroutine that Close waits for. The caller holds mu.
+func (c *Console) spawn(f func()) error {
+	if c.ctx.Err() != nil {
+		return refusal(http.StatusServiceUnavailable, "The console is shutting down.")
 	}
-	slices.SortFunc(views, func(a, b queueView) int { return strings.Compare(a.Name, b.Name) })
-	views = slices.Compact(views)
-	for i := range views {
-		v := &views[i]
-		if !status.Connected {
-			v.Problem = "unknown"
-		} else if state, err := c.broker.InspectQueue(ctx, v.Name); errors.Is(err, topology.ErrNotFound) {
-			v.Problem = "missing"
-		} else if err != nil {
-			v.Problem = "unknown"
-		} else {
-			v.Messages, v.Consumers = state.Messages, state.Consumers
-		}
-	}
-	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(map[string]any{"broker": status, "queues": views}) // it fails only if the page has left
+	c.running.Go(f)
+	return nil
 }

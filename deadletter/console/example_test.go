@@ -19,8 +19,10 @@ func Example() {
 		log.Panic(err)
 	}
 
+	page := console.New(b, plan, console.User(func(r *http.Request) string { return r.Header.Get("X-Forwarded-User") }))
+	defer page.Close()
 	admin := http.NewServeMux() // which your service serves behind its login
-	admin.Handle("/dead-letters/", http.StripPrefix("/dead-letters", console.New(b, plan)))
+	admin.Handle("/dead-letters/", http.StripPrefix("/dead-letters", page))
 
 	answer := httptest.NewRecorder()
 	admin.ServeHTTP(answer, httptest.NewRequest(http.MethodGet, "/dead-letters/", nil))

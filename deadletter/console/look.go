@@ -2,79 +2,82 @@ package console
 
 import (
 	"context"
-	"slices"
-	"strconv"
-	"strings"
-	"time"
+	"net/http"
 
-	"github.com/warren/warren/broker"
 	"github.com/warren/warren/deadletter"
-	"github.com/warren/warren/internal/display"
+	"github.com/warren/warren/deadletter/internal/snapshot"
 )
 
-const pageSize, shownBody = 50, 32 << 10
-
-// lookView is all that one pass over a queue has to show.
-type lookView struct {
-	Summary  deadletter.Summary `json:"summary"`  // of the filter without its group
-	Selected int                `json:"selected"` // letters in that group
-	PageSize int                `json:"pageSize"`
-	Letters  []letterView       `json:"letters"`
+type lookRequest struct {
+	Queue      string `json:"queue"`
+	Again      bool   `json:"again"` // even if there is a snapshot
+	AcceptRisk bool   `json:"acceptRisk"`
 }
 
-type letterView struct {
-	Ref      string        `json:"ref"`
-	ID       string        `json:"id"`
-	Type     string        `json:"type"`
-	Queue    string        `json:"queue"`
-	FailedAt time.Time     `json:"failedAt,omitzero"`
-	Cause    string        `json:"cause"`
-	Stack    string        `json:"stack"`
-	Facts    [][2]string   `json:"facts"`
-	Headers  []display.Row `json:"headers"`
-	Body     string        `json:"body"`
-	Size     int           `json:"size"`
-	Omitted  int           `json:"omitted"`
-}
-
-func look(ctx context.Context, q deadletter.Queue, req request) (any, error) {
-	view := lookView{Summary: deadletter.Summary{Groups: []deadletter.Group{}}, PageSize: pageSize, Letters: []letterView{}}
-	group := req.Filter.Group
-	req.Filter.Group = ""
-	err := q.Browse(ctx, req.Filter, func(l *deadletter.Letter) error {
-		if id := view.Summary.Add(l); group != "" && id != group {
-			return nil
-		}
-		if view.Selected++; view.Selected > req.Offset && len(view.Letters) < pageSize {
-			view.Letters = append(view.Letters, viewOf(l))
-		}
-		return nil
-	})
+// startLook joins the look that is under way, if there is one.
+func (c *Console) startLook(r *http.Request) (struct{}, error) {
+	req, err := readJSON[lookRequest](r, maxRequest)
 	if err != nil {
-		return nil, err
+		return struct{}{}, err
 	}
-	for i := range view.Summary.Groups {
-		g := &view.Summary.Groups[i]
-		g.Cause, g.Queue = display.Line(g.Cause), display.Line(g.Queue)
+	q, err := c.deadLetterQueue(req.Queue)
+	if err != nil {
+		return struct{}{}, err
 	}
-	return view, nil
+	if req.AcceptRisk && c.readOnly {
+		return struct{}{}, refusal(http.StatusForbidden, "This console is read-only, and a look at this queue may delete letters.")
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if q.snapshot != nil && !req.Again {
+		return struct{}{}, nil
+	}
+	return struct{}{}, c.look(q, req.AcceptRisk)
 }
 
-func viewOf(l *deadletter.Letter) letterView {
-	v := letterView{
-		Ref: l.Ref(), ID: display.Line(l.ID), Type: display.Line(l.Type), Queue: display.Line(l.Origin.Queue), FailedAt: l.FailedAt,
-		Cause: display.Block(l.Cause), Stack: display.Block(l.Stack), Size: len(l.Body),
-		Headers: display.Headers(l.Headers, broker.HeaderStackTrace),
+// look starts a look at q unless one is under way. The caller holds mu.
+func (c *Console) look(q *queue, acceptRisk bool) error {
+	if q.look != nil && !q.look.ended() {
+		return nil
 	}
-	body := display.Body(&l.Message, shownBody)
-	v.Body, v.Omitted = body.Text, body.Omitted
-	v.Facts = slices.DeleteFunc([][2]string{
-		{"Queue", l.Origin.Queue}, {"Exchange", l.Origin.Exchange}, {"Routing key", l.Origin.RoutingKey},
-		{"Attempts", strconv.Itoa(l.Attempts)}, {"Requeues", strconv.Itoa(l.Requeues)},
-		{"Trace id", l.TraceID()}, {"Correlation id", l.CorrelationID}, {"Content", strings.TrimSpace(l.ContentType + " " + l.ContentEncoding)},
-	}, func(fact [2]string) bool { return fact[1] == "" || fact[1] == "0" })
-	for i := range v.Facts {
-		v.Facts[i][1] = display.Line(v.Facts[i][1])
+	l := &look{task: newTask(actionLook, q), console: c}
+	if err := c.start(l.task, l, acceptRisk); err != nil {
+		return err
 	}
-	return v
+	q.look = l.task
+	return nil
+}
+
+// look reads a queue into a new snapshot.
+type look struct {
+	*task
+	console  *Console
+	snapshot *snapshot.Snapshot // nil until it has the queue; viewers keep the old one that long
+}
+
+func (l *look) run(ctx context.Context, q deadletter.Queue) error {
+	return q.Browse(ctx, deadletter.Filter{}, func(letter *deadletter.Letter) error { return l.snapshot.Add(letter) })
+}
+
+func (l *look) progressed() {
+	if l.snapshot == nil {
+		l.snapshot, l.queue.unread = snapshot.New(), 0
+		l.console.setSnapshot(l.queue, l.snapshot)
+	}
+}
+
+func (l *look) finish() []string {
+	if l.state == stateRisky {
+		l.queue.risk = l.outcome[0]
+	}
+	if l.snapshot == nil {
+		return nil
+	}
+	defer l.snapshot.Release()
+	if l.state == stateDone {
+		l.queue.depth.setExact(l.snapshot.Len()) // some may have expired since they were counted
+	} else {
+		l.queue.unread = max(l.total-l.snapshot.Len(), 0)
+	}
+	return nil
 }

@@ -1,61 +1,38 @@
-import { $, ask, number } from "./dom.js";
+// The requests to the console's server. Each returns at once, and each error is in words for the person.
 
-let running = null; // the AbortController of the task under way
+const loginExpired = "Your login has expired. Reload the page to log in again. Tasks go on meanwhile.";
+const unreachable = "The console's server cannot be reached. Tasks go on if it is still running.";
 
-export const busy = () => running !== null;
-export const stop = () => running?.abort();
+// Refusal is the server's own answer to one request. Any other error is about reaching the server.
+export class Refusal extends Error {}
 
-async function call(path, options) {
-  const response = await fetch(`api/${path}`, { redirect: "manual", ...options });
-  if (response.type === "opaqueredirect") throw new Error("Your login may have ended. Reload the page.");
-  if (!response.ok) throw new Error(`The server answered ${response.status}: ${(await response.text()).slice(0, 200)}`);
-  return response;
-}
+export const query = (params) => new URLSearchParams(Object.entries(params).filter(([, value]) => value)).toString();
+export const url = (path, params) => `api/${path}?${query(params)}`;
 
-export const queues = async () => (await call("queues")).json();
-
-async function* events(response) {
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let partial = "", chunk; !(chunk = await reader.read()).done; ) {
-    const lines = chunk.value.split("\n");
-    lines[0] = partial + lines[0];
-    partial = lines.pop();
-    yield* lines.map((line) => JSON.parse(line));
-  }
-}
-
-function showProgress(doing, { done = 0, total }) {
-  $("doing").textContent = total ? `${doing}: ${number(done)} of ${number(total)}` : `${doing}…`;
-  if (total) $("progress").value = done / total;
-  else $("progress").removeAttribute("value");
-}
-
-// task goes through a queue, in place of any task under way, and asks first if that
-// is risky. It resolves to {result, error}, {stopped}, {declined} or {replaced}.
-export async function task(name, doing, request) {
-  stop();
-  const mine = (running = new AbortController());
-  const show = (on) => {
-    $("working").hidden = !on;
-    $("found").ariaBusy = String(on);
-  };
-  showProgress(doing, {});
-  show(true);
-  let outcome = { error: "The answer was cut short." };
+async function request(address, options) {
+  let response, text;
   try {
-    const options = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(request), signal: mine.signal };
-    for await (const event of events(await call(name, options))) {
-      if (event.end) outcome = event;
-      else showProgress(doing, event);
-    }
-  } catch (error) {
-    outcome = mine.signal.aborted ? { stopped: true } : { error: error instanceof TypeError ? "The console's server cannot be reached." : error.message };
+    const headers = { "Content-Type": "application/json", "X-Warren-Console": "1" };
+    response = await fetch(address, { ...options, headers, redirect: "manual", signal: AbortSignal.timeout(30_000) });
+    text = await response.text();
+  } catch {
+    throw new Error(unreachable);
   }
-  if (running !== mine) return { replaced: true };
-  running = null;
-  show(false);
-  if (!outcome.risky) return outcome;
-  const text = `${outcome.error[0].toUpperCase()}${outcome.error.slice(1)}.`;
-  const agreed = await ask({ title: "This could harm the queue", text, yes: "Go ahead once", danger: true });
-  return agreed ? task(name, doing, { ...request, acceptRisk: true }) : { declined: true };
+  const answer = parse(text);
+  if (answer?.refusal) throw new Refusal(answer.refusal);
+  if (answer && response.ok) return answer;
+  // A login answers with a redirect, a refusal, or its own page.
+  if (response.ok || response.type === "opaqueredirect" || [401, 403].includes(response.status)) throw new Error(loginExpired);
+  throw new Error(`${unreachable} The answer was HTTP status ${response.status}.`);
 }
+
+function parse(text) {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return null;
+  }
+}
+
+export const get = (path, params) => request(url(path, params));
+export const post = (path, body = {}) => request(`api/${path}`, { method: "POST", body: JSON.stringify(body) });

@@ -1,7 +1,6 @@
 package console_test
 
 import (
-	"fmt"
 	"strings"
 	"testing"
 
@@ -10,171 +9,259 @@ import (
 
 	"github.com/warren/warren/broker"
 	"github.com/warren/warren/deadletter"
+	"github.com/warren/warren/deadletter/console"
 	"github.com/warren/warren/internal/rabbittest"
 	"github.com/warren/warren/topology"
 )
 
 const timeout = "charging order %d: payment gateway: status 503"
 
-func TestWithAMouse(t *testing.T) {
-	p := newPage(t, topology.Queue{})
+// incident fills billing.dlq with 262 letters of four causes.
+func (p *page) incident() {
+	p.t.Helper()
 	for _, queue := range []string{"email", "shipping"} {
-		_, err := p.b.Consume(t.Context(), queue, 1, func(*broker.Delivery) {})
-		must(t, err)
+		_, err := p.b.Consume(p.t.Context(), queue, 1, func(*broker.Delivery) {})
+		must(p.t, err)
 	}
-	p.fail(4800, 214, timeout)
-	p.fail(5100, 37, "charging order %d: card declined")
-	p.fail(5300, 9, "loading customer for order %d: context deadline exceeded")
-	p.fail(5400, 2, "panic: runtime error: invalid memory address or nil pointer dereference")
+	p.fail(4700, 2, "panic: runtime error: invalid memory address or nil pointer dereference")
+	p.fail(4900, 9, "loading customer for order %d: context deadline exceeded")
+	for first := 5000; first < 5740; first += 20 {
+		p.fail(first, 1, "charging order %d: card declined")
+	}
+	p.fail(5800, 214, timeout)
+}
+
+func TestWithAMouse(t *testing.T) {
+	p := newPage(t, setup{})
+	p.incident()
 	p.open()
+	p.read("1–50 of 262")
 	p.shows("#groups", "214", "charging order #: payment gateway: status 503", "card declined")
 	p.shows("#dead-queues", "billing.dlq\n262", "email.dlq\n0")
 	p.shows("#work-queues", "no consumer", "1 consumer")
+	p.shows("#letter", "order-6013", `"order": 6013`, "4bf92f3577b34da6a3ce929d0000177d", "Caused by", "x-original-queue", "Delivery mode")
+	p.picture("console")
 
 	p.click("#groups > :nth-child(2)")
 	p.shows("#range", "1–50 of 214")
 	p.click("#letters > :nth-child(2)")
-	p.shows("#letter", "order-4801", `"order": 4801`, "4bf92f3577b34da6a3ce929d000012c1", "Caused by", "x-original-queue")
-	p.picture("ordinary")
-	p.darken()
-	p.picture("dark")
+	p.shows("#letter-id", "order-6012")
 	p.click("#replay-one")
-	p.shows("#ask", "Replay 1 letter?", "order-4801")
+	p.shows("#ask", "Replay 1 letter?", "order-6012")
 	p.click("#yes")
-	p.shows("#notice", "Replayed 1 letter.")
-	p.shows("#letter-id", "order-4802")
-	if m := rabbittest.Take(t, p.b, "billing", 1)[0]; m.ID != "order-4801" {
+	p.shows("#notices", "Replayed 1 letter.")
+	p.shows("#letter-id", "order-6011")
+	if m := rabbittest.Take(t, p.b, "billing", 1)[0]; m.ID != "order-6012" {
 		t.Errorf("replayed %s", m.ID)
 	}
 
-	p.click("#later")
+	p.shows("#range", "of 213")
+	p.click("#older")
 	p.shows("#range", "51–100 of 213")
-	p.click("#replay-group")
-	p.shows("#ask", "Replay 213 letters?")
+	if lines := strings.Count(p.download("#export"), "\n"); lines != 213 {
+		t.Errorf("the export has %d lines", lines)
+	}
+	p.click("#replay-list")
+	p.shows("#ask", "Replay 213 letters?", "status 503")
+	p.set("#ask [name=to]", "billing")
 	p.picture("confirm")
 	p.click("#yes")
-	p.shows("#range", "48 letters")
+	p.shows("#notices", "Replayed 213 letters to billing.")
 	p.depth("billing", 213)
+	p.shows("#groups > :first-child", "48")
 
-	p.click("#groups > :nth-child(2)")
-	p.shows("#discard-group", "these 37")
-	p.fail(5200, 1, "charging order %d: card declined") // nobody has seen this one
-	p.click("#discard-group")
+	p.click("#groups > :first-child")
+	p.shows("#range", "48 letters")
+	p.click(".bar")
+	p.shows("#range", "2 letters")
+	p.click("#discard-list")
+	p.shows("#ask", "Discard 2 letters?", "Failed")
 	p.click("#yes")
-	p.shows("#notice", "Discarded 37 letters.")
-	p.shows("#letter-id", "order-5200")
+	p.shows("#empty", "Nothing matches")
+	p.click("#clear")
+	p.shows("#range", "46 letters")
+	p.depth("billing.dlq", 46)
+}
 
-	p.shows("#dead-queues", "billing.dlq\n12")
-	p.click("#dead-queues > :nth-child(2)")
-	p.shows("#empty", "No dead letters")
-	p.picture("empty")
-	p.depth("billing.dlq", 12)
+func TestDiscardDeletesOnlyWhatWasShown(t *testing.T) {
+	p := newPage(t, setup{})
+	p.fail(1, 60, timeout)
+	p.open()
+	p.read("of 60")
+	p.press("D")
+	p.shows("#ask", "Discard 60 letters?")
+	_, err := deadletter.Queue{Broker: p.b, Name: "billing.dlq"}.Replay(t.Context(), deadletter.Filter{Limit: 30}, deadletter.ReplayOptions{})
+	must(t, err)
+	p.fail(100, 25, "a new cause")
+	p.click("#yes")
+	p.shows("main", "Discarded ")
+	p.depth("billing.dlq", 25)
+	p.shows("#groups > :first-child", "25")
+	p.shows("#notices", "Discarded 30 of 60 letters. 30 had already left the queue.")
 }
 
 func TestWithAKeyboard(t *testing.T) {
-	p := newPage(t, topology.Queue{})
-	p.fail(1, 3, timeout)
-	p.fail(4, 2, "card declined", func(m *broker.Message) { m.Headers[broker.HeaderOriginalQueue] = "removed" })
+	p := newPage(t, setup{})
+	p.fail(1, 2, "card declined", func(m *broker.Message) { m.Headers[broker.HeaderOriginalQueue] = "removed" })
+	p.fail(3, 3, timeout, func(m *broker.Message) { m.Headers[broker.HeaderStackTrace] = strings.Repeat("frame\n", 99) })
 	p.open()
-	p.shows("#letter-id", "order-1")
+	p.read("5 letters")
+	p.shows("#letter-id", "order-5")
+	p.until(`(document.getElementById("detail").scrollTop = 100, document.getElementById("detail").scrollTop > 0)`)
 	p.press("jjk")
-	p.shows("#letter-id", "order-2")
+	p.shows("#letter-id", "order-4")
+	p.until(`document.getElementById("detail").scrollTop === 0 && !document.getElementById("discard-one").disabled`)
 	p.press("d")
 	p.shows("#ask", "Discard 1 letter?")
 	p.press(kb.Enter) // which cancels
+	p.until(`!document.getElementById("ask")`)
 	p.press("d")
-	p.shows("#ask", "Discard 1 letter?")
+	p.shows("#ask", "Discard 1 letter?", "order-4")
 	p.press(kb.Tab + kb.Enter)
 	p.shows("#range", "4 letters")
 
 	p.search("no such thing")
 	p.shows("#empty", "Nothing matches")
-	p.press("/" + kb.Escape + "q" + kb.Enter)
-	p.shows("#range", "4 letters")
+	p.press("/" + kb.Escape)
+	p.read("4 letters")
+	p.until(`document.getElementById("search").value === ""`)
 	p.press("c" + kb.ArrowDown + kb.ArrowDown + kb.Enter)
-	p.shows("#letter-id", "order-4")
+	p.shows("#letter-id", "order-2")
 	p.search("GATEWAY")
-	p.shows("#looked", "2 matching letters")
+	p.shows("#letter-id", "order-5")
+	p.read("2 letters")
+	p.press("D")
+	p.shows("#ask", "Discard 2 letters?", "GATEWAY")
+	p.press(kb.Escape)
+	p.until(`!document.getElementById("ask")`)
 	p.press("q" + kb.Enter)
-	p.shows("#range", "4 letters")
+	p.read("4 letters")
 	p.press("R")
 	p.shows("#ask", "Replay 4 letters?")
 	p.press(kb.Enter)
-	p.shows("#notice", "Replayed 2 letters.", `2 stayed: queue "removed" no longer exists`)
+	p.shows("#notices", "Replayed 2 of 4 letters.", `2 stayed: queue "removed" no longer exists`)
 	p.shows("#range", "2 letters")
 	p.press("?")
 	p.shows("#keys", "Next and previous letter")
 	p.picture("keys")
-	if got := rabbittest.Take(t, p.b, "billing", 2); got[0].ID != "order-1" || got[1].ID != "order-3" {
+	if got := rabbittest.Take(t, p.b, "billing", 2); got[0].ID != "order-3" || got[1].ID != "order-5" {
 		t.Errorf("replayed %s and %s", got[0].ID, got[1].ID)
 	}
 }
 
-func TestContentStaysText(t *testing.T) {
-	p := newPage(t, topology.Queue{})
-	const markup = `<img src=x onerror="document.title='run'"></pre><script>document.title='run'</script>`
-	p.fail(1, 1, markup+"\u202e\x1b[31m"+strings.Repeat("W", 3000), func(m *broker.Message) {
-		m.ID, m.Type, m.Body = markup+strings.Repeat("i", 150), markup, []byte(markup+strings.Repeat("x", 100_000))
-		m.Headers[markup], m.Headers[broker.HeaderOriginalQueue] = []any{markup}, markup
-	})
-	p.fail(2, 1, "", func(m *broker.Message) { m.Headers, m.Body = nil, []byte("\x89PNG\r\n\x1a\n\x00") })
+func TestTheAddressHoldsTheView(t *testing.T) {
+	p := newPage(t, setup{})
+	p.incident()
 	p.open()
-	p.shows("#groups", markup+`\u202e\x1b[31m`, "no cause was recorded", "origin unknown")
-	p.shows("#detail", markup, "more bytes not shown")
-	p.picture("hostile")
-	p.press("r")
-	p.shows("#ask", markup)
-	p.press(kb.Enter)
-	p.shows("#notice", "<img src=x", "no longer exists")
-	if got := p.eval(`document.querySelectorAll("img[src=x], body script").length + document.title`); !strings.HasPrefix(got, "0(") {
-		t.Errorf("content became markup: %s", got)
+	p.read("of 262")
+	p.search("CHARGING")
+	p.shows("#range", "of 251")
+	p.set("#within", "60")
+	p.click("#groups > :nth-child(2)")
+	p.shows("#range", "1–50 of 214")
+	p.click("#older")
+	p.shows("#range", "51–100 of 214")
+	p.click("#letters > :nth-child(3)")
+	isTheView := func() {
+		t.Helper()
+		p.shows("#range", "51–100 of 214")
+		p.shows("#letter-id", "order-5961")
+		p.until(`document.getElementById("search").value === "CHARGING" && document.getElementById("within").value === "60"`)
 	}
-	p.do(chromedp.EmulateViewport(390, 1300))
-	p.picture("hostile-narrow")
-	p.press("j")
-	p.shows("#body", "89 50 4e 47")
+	isTheView()
+	p.do(chromedp.Reload())
+	isTheView()
+
+	p.eval(`location.hash = "typo.dlq"`)
+	p.shows("#empty", "Unknown queue", "typo.dlq")
+	p.eval("history.back()")
+	isTheView()
+	p.eval(`location.hash = location.hash.replace(/\?.*(letter=[^&]*).*/, "?$1")`)
+	p.shows("#range", "51–100 of 262")
+	p.shows("#letters [aria-current=true]", "order-5961")
 }
 
-func TestHugeQueue(t *testing.T) {
-	p := newPage(t, topology.Queue{})
-	p.fail(1, 6000, timeout)
-	p.fail(1, 1200, "the warehouse answered with code %d")
+func TestSaysThatLettersHaveArrived(t *testing.T) {
+	p := newPage(t, setup{})
 	p.open()
-	p.shows("#range", "1–50 of 7,200")
-	p.shows("#causes", "Over 1,000 causes", "201 more letters")
-	p.picture("huge")
-	p.do(chromedp.EmulateViewport(390, 1300))
-	p.picture("narrow")
-	p.do(chromedp.EmulateViewport(1024, 700))
+	p.shows("#empty", "No dead letters")
+	p.picture("empty")
+	p.fail(4700, 20, timeout)
+	p.shows("#arrived", "20 letters have arrived since this look.")
+	p.shows("#empty", "20 letters not read yet")
+	p.shows("#dead-queues", "growing: 20 more")
+	p.click("#arrived button")
+	p.read("20 letters")
+	p.shows("#looked", "read just now")
+	p.search(`"Order": 4711`)
+	p.shows("#range", "1 letter")
+	p.shows("#letter-id", "order-4711")
+}
 
-	p.press("R")
-	p.shows("#ask", "Replay 7,200 letters?")
-	p.do(chromedp.SetValue(chromedp.CSS("#rate"), "100"))
+func TestEditAndReplay(t *testing.T) {
+	p := newPage(t, setup{})
+	p.fail(1, 1, timeout, func(m *broker.Message) { delete(m.Headers, broker.HeaderOriginalQueue) })
+	p.open()
+	p.click("#edit-one")
+	p.shows("#ask", "Edit and replay 1 letter?", "origin is unknown")
+	p.picture("edit")
+	p.set("#ask [name=to]", "email")
+	p.set("#ask [name=body]", `{"order":`)
 	p.click("#yes")
-	p.shows("#working", "of 7,200")
-	p.picture("replaying")
-	p.click("#stop")
-	p.shows("#notice", "Stopped")
-	rabbittest.Eventually(t, "the page and the broker account for every letter", func() bool {
-		sent, _ := p.b.InspectQueue(t.Context(), "billing")
-		return sent.Messages > 0 && strings.HasSuffix(strings.ReplaceAll(p.eval(`document.getElementById("range").innerText`), ",", ""), fmt.Sprint(7200-sent.Messages))
-	})
+	p.shows("#ask-error", "line 1 is not valid JSON")
+	p.set("#ask [name=body]", `{"order":2}`)
+	p.set("#ask [name=headers]", `{"tenant":"acme"}`)
+	p.click("#yes")
+	p.shows("#notices", "Replayed 1 letter to email.")
+	if m := rabbittest.Take(t, p.b, "email", 1)[0]; string(m.Body) != `{"order":2}` || m.Headers["tenant"] != "acme" || m.Headers[deadletter.HeaderEdited] == nil {
+		t.Errorf("got %+v", m)
+	}
+	p.depth("billing.dlq", 0)
+}
+
+func TestOnAPhone(t *testing.T) {
+	p := newPage(t, setup{})
+	p.incident()
+	p.do(chromedp.EmulateViewport(390, 844))
+	p.open()
+	p.read("of 262")
+	p.picture("phone")
+	p.click("#letters > :nth-child(20)")
+	p.shows("#letter-id", "order-5994")
+	p.until(`{ const box = document.querySelector("#detail .cause").getBoundingClientRect(); box.top >= 0 && box.bottom <= innerHeight }`)
+	p.picture("phone-letter")
+	p.click("#edit-one")
+	p.shows("#ask", "Edit and replay")
+	p.picture("phone-edit")
+	p.click("#no")
+	p.click("#back")
+	p.until(`!document.getElementById("letter").checkVisibility() && scrollY > 0`)
+}
+
+func TestReadOnlyOffersNoChange(t *testing.T) {
+	p := newPage(t, setup{options: []console.Option{console.ReadOnly()}})
+	p.fail(1, 2, timeout)
+	p.open()
+	p.shows("#letter-id", "order-2")
+	p.shows("nav", "read-only")
+	if text := p.eval("document.body.innerText"); strings.Contains(text, "Replay") || strings.Contains(text, "Discard") || !strings.Contains(text, "Export") {
+		t.Errorf("the page reads %s", text)
+	}
 }
 
 func TestAsksBeforeEachRiskyLook(t *testing.T) {
-	p := newPage(t, topology.Queue{DeliveryLimit: 20})
+	p := newPage(t, setup{dlq: topology.Queue{DeliveryLimit: 20}})
 	p.fail(1, 1, timeout)
 	p.open()
-	p.shows("#ask", "delivery limit of 20")
-	p.picture("risky")
-	p.click("#no")
+	p.shows("#look-failed", "delivery limit of 20")
 	p.shows("#empty", "Not read yet")
-	p.click("#look")
-	p.click("#yes")
+	p.picture("risky")
+	p.click("#accept-risk")
 	p.shows("#letter-id", "order-1")
 	p.click("#look")
+	p.shows("#look-failed", "delivery limit of 20")
+	p.click("#replay-one")
 	p.shows("#ask", "delivery limit of 20")
-	p.click("#no")
 
 	browser, err := p.b.Browse(t.Context(), "billing.dlq")
 	must(t, err)
@@ -183,32 +270,18 @@ func TestAsksBeforeEachRiskyLook(t *testing.T) {
 	}
 }
 
-func TestSaysWhenSomeoneElseIsReading(t *testing.T) {
-	p := newPage(t, topology.Queue{})
-	p.fail(1, 1, timeout)
-	must(t, deadletter.Queue{Broker: p.b, Name: "billing.dlq"}.Browse(t.Context(), deadletter.Filter{}, func(*deadletter.Letter) error {
-		p.open()
-		p.shows("#notice", "someone else is browsing or replaying")
-		return nil
-	}))
-	p.click("#look")
-	p.shows("#letter-id", "order-1")
-}
-
 func TestChangeIsToTheQueueThatWasAskedAbout(t *testing.T) {
-	p := newPage(t, topology.Queue{})
+	p := newPage(t, setup{})
 	p.fail(1, 2, timeout)
 	p.fail(7, 3, timeout, func(m *broker.Message) { m.RoutingKey = "email.dlq" })
 	p.open()
-	p.shows("#letter-id", "order-1")
+	p.read("2 letters")
 	p.press("D")
 	p.shows("#ask", "Discard 2 letters?", "billing.dlq")
-	p.eval(`addEventListener("hashchange", () => window.moved = true); location.hash = "email.dlq"`) // as a bookmark or Back would
-	rabbittest.Eventually(t, "the page has settled", func() bool {
-		return p.eval(`window.moved && document.getElementById("working").hidden`) == "true"
-	})
+	p.eval(`location.hash = "email.dlq"`) // as a bookmark or Back would
+	p.read("3 letters")
 	p.click("#yes")
-	p.shows("#notice", "Discarded 2 letters.")
+	p.shows("#notices", "Discarded 2 letters.")
 	p.depth("email.dlq", 3)
 	p.depth("billing.dlq", 0)
 }
