@@ -57,7 +57,7 @@ func (r *Reconciler) outliveExpiry(ctx context.Context) {
 			r.log.Debug("warren: cannot watch for a policy that expires queues", "error", err)
 		}
 		if errors.Is(err, topology.ErrAccessRefused) || errors.Is(err, topology.ErrLimit) {
-			wait.Sleep(ctx, 10*refusalPause)
+			wait.Sleep(ctx, refusalPause)
 		}
 	}
 }

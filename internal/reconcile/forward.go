@@ -93,7 +93,7 @@ func (f *forwarder) run(ctx context.Context) {
 		pause := time.Second
 		if err := f.consume(ctx); errors.Is(err, topology.ErrAccessRefused) {
 			f.log.Warn("warren: cannot read a queue's exit, so its retries may be late or lose their priority", "queue", f.queue, "error", err)
-			pause = 10 * refusalPause
+			pause = refusalPause
 		}
 		wait.Sleep(ctx, pause)
 	}

@@ -21,7 +21,7 @@ const (
 
 	// refusalPause is how long the broker is left alone after it has refused
 	// something, since it logs each refusal.
-	refusalPause = time.Minute
+	refusalPause = 5 * time.Minute
 
 	sourceStalls = "stalls"
 )
@@ -45,7 +45,7 @@ func (r *Reconciler) watchForStalls(ctx context.Context) {
 			r.log.Warn("warren: cannot check whether the queues answer, so health may miss a stall", "error", err)
 			fallthrough
 		case err != nil:
-			pause, warned = refusalPause, true
+			pause, warned = time.Minute, true
 		case len(w.silentSince) > 0:
 			pause = minCheckPause
 		default:
