@@ -13,6 +13,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/warren/warren/bench/internal/rig"
+	"github.com/warren/warren/internal/ladder"
 	"github.com/warren/warren/topology"
 )
 
@@ -66,7 +67,7 @@ func (q *queues) remove() {
 	defer conn.Close()
 	ch := rig.Must(conn.Channel())
 	for _, name := range q.names {
-		for _, queue := range []string{topology.DelayPlan(name).Queues[0].Name, name + ".dlq", name} {
+		for _, queue := range []string{ladder.ExitName(name), name + ".dlq", name} {
 			rig.Must(ch.QueueDelete(queue, false, false, false))
 		}
 	}

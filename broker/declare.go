@@ -18,7 +18,6 @@ import (
 
 // DeclareExchange implements [topology.Declarer].
 func (c *Conn) DeclareExchange(ctx context.Context, e topology.ExchangeSpec) error {
-	c.delays.notice(e.Role, e.External)
 	if e.External {
 		return c.InspectExchange(ctx, e.Name)
 	}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/warren/warren/broker"
+	"github.com/warren/warren/internal/ladder"
 	rt "github.com/warren/warren/internal/rabbittest"
 	"github.com/warren/warren/topology"
 )
@@ -39,7 +40,7 @@ func TestDelaysAreNeverEarlyAndLongOnesHoldUpNothing(t *testing.T) {
 			t.Errorf("the wait left its marks: %+v", a.Message)
 		}
 	}
-	rung, _ := topology.DelayRoute(queue, batch[0].Delay)
+	rung, _ := ladder.Route(queue, batch[0].Delay)
 	rt.AwaitDepth(t, b, rung, 1)
 }
 
@@ -48,11 +49,45 @@ func TestADeletedDelayQueueIsMadeAgain(t *testing.T) {
 	b := rt.Dial(t, url)
 	rt.Must(t, topology.Declare(t.Context(), b, topology.Config{Queues: map[string]topology.Queue{"q": {}}}))
 	m := &broker.Message{RoutingKey: "q", Delay: time.Millisecond}
-	rung, _ := topology.DelayRoute("q", m.Delay)
+	rung, _ := ladder.Route("q", m.Delay)
 	for range 2 {
 		rt.Must(t, b.Publish(t.Context(), m))
 		rt.Take(t, b, "q", 1)
 		_, err := rt.Plain(t, url).QueueDelete(rung, false, false, false)
 		rt.Must(t, err)
 	}
+}
+
+func TestRetryHeadersMeanTheSameAsBytes(t *testing.T) {
+	b, queue := rt.Dial(t, rt.URL(t)), rt.Name(t)
+	rt.Must(t, b.DeclareQueue(t.Context(), topology.QueueSpec{Name: queue, Durable: true}))
+	rt.Must(t, b.Publish(t.Context(), &broker.Message{RoutingKey: queue, Headers: headers{
+		broker.HeaderOriginalQueue: []byte(queue), broker.HeaderOriginalExchange: []byte("orders"),
+		broker.HeaderOriginalRoutingKey: []byte("order.placed"), broker.HeaderAttempt: 3,
+	}}))
+	if m := rt.Take(t, b, queue, 1)[0]; m.Exchange != "orders" || m.RoutingKey != "order.placed" || m.Attempt != 3 || len(m.Headers) > 0 {
+		t.Errorf("it arrived as %+v", m)
+	}
+}
+
+func TestOnlyNewQuorumQueuesAreWaitedForAndOnlyOnce(t *testing.T) {
+	t.Parallel()
+	const saveTime = time.Second
+	b, err := broker.Dial(t.Context(), rt.NewVHost(t).URL, broker.Config{Logger: rt.Logger(t)}) // not disposable
+	rt.Must(t, err)
+	defer b.Close()
+	config := topology.Config{Queues: map[string]topology.Queue{"work": {}}}
+	start := time.Now()
+	rt.Must(t, topology.Declare(t.Context(), b, config))
+	if took := time.Since(start); took < saveTime || took > 20*saveTime { // it made 29
+		t.Errorf("declaring took %v", took)
+	}
+
+	// A wait would make every attempt slow, and a busy machine only some.
+	rt.Eventually(t, "what exists, and a classic queue, are declared with no wait", func() bool {
+		start := time.Now()
+		config.Queues[start.String()] = topology.Queue{Type: topology.Classic, Delays: new(false), DeadLetter: new(false)}
+		rt.Must(t, topology.Declare(t.Context(), b, config))
+		return time.Since(start) < saveTime
+	})
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/broker"
+	"github.com/warren/warren/internal/delayplan"
 	rt "github.com/warren/warren/internal/rabbittest"
 	"github.com/warren/warren/topology"
 )
@@ -74,7 +75,7 @@ func TestALimitOnQueuesIsExplainedAndLeavesNoHalfLadder(t *testing.T) {
 			t.Errorf("got %v, want %q in it", err, want)
 		}
 	}
-	for _, q := range topology.DelayPlan().Queues {
+	for _, q := range delayplan.Ladder().Queues {
 		if _, err := b.InspectQueue(t.Context(), q.Name); !errors.Is(err, topology.ErrNotFound) {
 			t.Errorf("%s was left: %v", q.Name, err)
 		}

@@ -17,6 +17,7 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/broker"
+	"github.com/warren/warren/internal/delayplan"
 	rt "github.com/warren/warren/internal/rabbittest"
 	"github.com/warren/warren/internal/servers"
 	"github.com/warren/warren/topology"
@@ -39,7 +40,7 @@ func TestOnAManagedBroker(t *testing.T) {
 		Advanced: fmt.Sprintf(`[{rabbitmq_auth_backend_oauth2, [{resource_server_id, <<"rabbitmq">>}, {key_config, [{signing_keys,
 			#{<<"test">> => {map, #{<<"kty">> => <<"oct">>, <<"alg">> => <<"HS256">>, <<"k">> => <<%q>>}}}}]}]}].`, encode(signingKey)),
 	})
-	rt.Must(t, topology.DelayPlan().Declare(t.Context(), rt.Dial(t, node.URL())))
+	rt.Must(t, delayplan.Ladder().Declare(t.Context(), rt.Dial(t, node.URL())))
 	var tests sync.WaitGroup // they mostly wait for tokens to expire, so they all run at once
 	defer tests.Wait()
 	for name, test := range map[string]func(*testing.T, string){

@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/warren/warren/topology"
+	"github.com/warren/warren/internal/ladder"
 )
 
 const (
@@ -31,7 +31,7 @@ const (
 )
 
 func groupOf(exchange string) string {
-	if topology.IsDelayName(exchange) {
+	if ladder.Owns(exchange) {
 		return delayGroup
 	}
 	return exchange

@@ -9,8 +9,8 @@ import (
 
 	"github.com/warren/warren/broker"
 	"github.com/warren/warren/internal/field"
+	"github.com/warren/warren/internal/ladder"
 	"github.com/warren/warren/internal/msgjson"
-	"github.com/warren/warren/topology"
 )
 
 // HeaderRequeueCount is how often the requeue command has sent a message back.
@@ -135,7 +135,7 @@ func lastDeath(h map[string]any, dlq string) (last map[string]any) {
 		death, _ := entry.(map[string]any)
 		queue := field.Text(death["queue"])
 		switch {
-		case queue == "" || queue == dlq || topology.IsDelayName(queue):
+		case queue == "" || queue == dlq || ladder.Owns(queue):
 		case queue == field.Text(h["x-last-death-queue"]) && field.Text(death["reason"]) == field.Text(h["x-last-death-reason"]):
 			return death
 		case last == nil: // the latest comes first

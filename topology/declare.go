@@ -73,7 +73,13 @@ func (p *Plan) Declare(ctx context.Context, d Declarer) error {
 		removeHalfLadder(ctx, d, findings)
 		return err
 	}
-	return p.bind(ctx, d, findings)
+	if err := p.bind(ctx, d, findings); err != nil {
+		return err
+	}
+	if i := slices.IndexFunc(p.Exchanges, func(e ExchangeSpec) bool { return e.Role == RoleDelay }); i >= 0 {
+		d.AdoptDelays(p.Exchanges[i].External)
+	}
+	return nil
 }
 
 // Repair creates what has gone missing since p was declared, and returns its
@@ -166,7 +172,7 @@ func (o declarable) compare(ctx context.Context, thorough bool) Finding {
 func (o declarable) explain(err error) error {
 	switch {
 	case errors.Is(err, ErrLimit) && o.role == RoleDelay:
-		return fmt.Errorf("%w, or set Delays to false: retries wait in %d shared queues, and one more for each of yours", err, len(DelayPlan().Queues))
+		return fmt.Errorf("%w, or set Delays to false: retries wait in %d shared queues, and one more for each of yours", err, len(ladderPlan().Queues))
 	case !errors.Is(err, ErrAccessRefused):
 		return err
 	case o.role == RoleDelay:

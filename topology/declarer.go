@@ -14,6 +14,10 @@ type Declarer interface {
 	DeclareExchange(ctx context.Context, e ExchangeSpec) error
 	DeclareQueue(ctx context.Context, q QueueSpec) error
 
+	// AdoptDelays says that a topology with the delay objects has been declared.
+	// If they are external to it, publishing with a delay must not make them.
+	AdoptDelays(external bool)
+
 	// Bind makes a binding unless it exists.
 	Bind(ctx context.Context, b BindingSpec) error
 

@@ -18,7 +18,7 @@ const (
 // part of Warren's stored format.
 const (
 	delayPrefix = ladder.Prefix
-	dueExchange = delayPrefix + "due"
+	dueExchange = ladder.Due
 	stranded    = delayPrefix + "stranded"
 	overdue     = delayPrefix + "overdue"
 )
@@ -41,6 +41,12 @@ func DelayPlan(queues ...string) *Plan {
 		p.addLadder(false)
 	}
 	p.addExits(false, queues...)
+	return p
+}
+
+func ladderPlan() *Plan {
+	p := &Plan{}
+	p.addLadder(false)
 	return p
 }
 

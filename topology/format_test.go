@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/warren/warren/internal/ladder"
 	rt "github.com/warren/warren/internal/rabbittest"
 	"github.com/warren/warren/topology"
 )
@@ -37,7 +38,7 @@ func TestStoredFormatIsUnchanged(t *testing.T) {
 		fmt.Fprintf(&got, "binding %s %q %s\n", b.Exchange, b.RoutingKey, b.Queue+b.ToExchange)
 	}
 	for _, d := range []time.Duration{1, time.Second, 1001 * time.Millisecond, topology.MaxDelay} {
-		exchange, key := topology.DelayRoute("billing", d)
+		exchange, key := ladder.Route("billing", d)
 		fmt.Fprintln(&got, "delay", d, exchange, key)
 	}
 	want, err := os.ReadFile("testdata/format-1.txt")

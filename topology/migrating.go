@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/warren/warren/internal/ladder"
 	"github.com/warren/warren/internal/migration"
 )
 
@@ -28,7 +29,7 @@ func (p *Plan) Without(queues ...string) *Plan {
 	}
 	gone := map[string]bool{}
 	for _, name := range queues {
-		gone[name], gone[DelayPlan(name).Queues[0].Name] = true, true
+		gone[name], gone[ladder.ExitName(name)] = true, true
 	}
 	toGone := func(b BindingSpec) bool { return gone[b.Queue] }
 	rest := *p

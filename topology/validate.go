@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/warren/warren/internal/field"
+	"github.com/warren/warren/internal/ladder"
 )
 
 // FieldError is one mistake in a [Config].
@@ -53,7 +54,7 @@ func (c checker) name(name string) {
 	c.that(name != "", "Name", "is empty")
 	c.that(len(name) <= field.MaxName, "Name", "is %d bytes, over the limit of %d", len(name), field.MaxName)
 	c.that(field.OneLine(name), "Name", "must be one line of UTF-8")
-	c.that(!IsDelayName(name), "Name", "the prefix %q is reserved for Warren's delay queues", delayPrefix)
+	c.that(!ladder.Owns(name), "Name", "the prefix %q is reserved for Warren's delay queues", delayPrefix)
 }
 
 func (c checker) exchange(e ExchangeSpec) {

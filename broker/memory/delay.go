@@ -14,6 +14,9 @@ type delays struct {
 	exits   map[string]*forwarder // by queue, so that a full one holds up no other
 }
 
+// AdoptDelays implements topology.Declarer. Delays here need no objects.
+func (*Broker) AdoptDelays(bool) {}
+
 func (v *vhost) delay(m *message, d time.Duration) {
 	if v.delays.exits == nil {
 		v.delays.exits = map[string]*forwarder{}

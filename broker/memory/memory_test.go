@@ -15,6 +15,7 @@ import (
 
 	"github.com/warren/warren/broker"
 	"github.com/warren/warren/broker/memory"
+	"github.com/warren/warren/internal/ladder"
 	"github.com/warren/warren/internal/rabbittest"
 	"github.com/warren/warren/topology"
 )
@@ -52,7 +53,7 @@ func TestDelayQueuesWorkWhenAddressedDirectly(t *testing.T) {
 	inMemory(t, func(r rig) {
 		r.must(topology.Declare(r.Context(), r, topology.Config{Queues: map[string]topology.Queue{"q": {}}}))
 		m, start, delay := &broker.Message{}, time.Now(), 1234567*topology.DelayStep
-		m.Exchange, m.RoutingKey = topology.DelayRoute("q", delay)
+		m.Exchange, m.RoutingKey = ladder.Route("q", delay)
 		r.publish(m)
 		<-r.subscribe("q", 1).deliveries
 		r.equal(time.Since(start), delay)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/broker"
+	"github.com/warren/warren/internal/ladder"
 	rt "github.com/warren/warren/internal/rabbittest"
 	"github.com/warren/warren/topology"
 )
@@ -72,7 +73,7 @@ func TestWhatIsDeletedIsDeclaredAgain(t *testing.T) {
 			return state.Messages > 0
 		})
 		expect(t, "the dead letter", string(rt.Take(t, g.admin, "work.dlq", 1)[0].Body), object)
-		if !topology.IsDelayName(name) { // the next retry makes those, as on first need
+		if !ladder.Owns(name) { // the next retry makes those, as on first need
 			rt.Eventually(t, "the log names "+name, func() bool { return strings.Contains(g.log.String(), "names=["+name+"]") })
 		}
 		g.awaitReady()

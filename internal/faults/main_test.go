@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -118,6 +119,18 @@ func ctl(t *testing.T, node *servers.RabbitMQ, args ...string) (rows [][]string)
 		}
 	}
 	return rows
+}
+
+func leaderOf(t *testing.T, nodes []*servers.RabbitMQ, queue string) *servers.RabbitMQ {
+	t.Helper()
+	rows := ctl(t, nodes[0], "list_queues", "name", "leader")
+	for _, node := range nodes {
+		if slices.ContainsFunc(rows, func(row []string) bool { return slices.Equal(row, []string{queue, node.Name}) }) {
+			return node
+		}
+	}
+	t.Fatalf("no node leads %s: %v", queue, rows)
+	return nil
 }
 
 func address(node *servers.RabbitMQ) string { return fmt.Sprintf("127.0.0.1:%d", node.Port) }

@@ -118,7 +118,7 @@ func TestTemporaryQueuesAreDeclaredAgain(t *testing.T) {
 			g.proxy.cut()
 		}
 		rt.Eventually(t, "it reconnects", func() bool {
-			return g.conn.Status().Reconnects > round && g.conn.Status().Connected && g.proxy.open() <= 3
+			return g.conn.Status().Reconnects > round && g.conn.Status().Connected && g.proxy.silenced() == 0
 		})
 		g.awaitReady()
 		// A temporary queue's messages go with it, so one may have to be sent again.

@@ -146,6 +146,18 @@ func (p *proxy) open() int {
 	return len(p.wires)
 }
 
+// silenced counts the open connections that have gone silent.
+func (p *proxy) silenced() (n int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for w := range p.wires {
+		if w.silent.Load() {
+			n++
+		}
+	}
+	return n
+}
+
 func (p *proxy) dialsSince(t time.Time) []time.Time {
 	p.mu.Lock()
 	defer p.mu.Unlock()

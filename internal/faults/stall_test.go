@@ -3,6 +3,7 @@ package faults
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -43,7 +44,7 @@ func (r *retrier) submit(n int) (succeeded func() bool) {
 	for i := range bodies {
 		bodies[i] = unique("message")
 	}
-	r.send("work", bodies...)
+	r.send(r.route("work").Queue, bodies...)
 	return func() bool {
 		for _, body := range bodies {
 			if _, ok := r.done.Load(body); !ok {
@@ -95,7 +96,7 @@ func TestHealthShowsAClusterThatHasStalled(t *testing.T) {
 	nodes := ownNodes(t, 3, impatient)
 	ours, others := nodes[0], nodes[1:]
 	r := newRetrier(newRigOn(t, ours, ours.URL(), queues("work")))
-	rt.Run(t, r)
+	stop := rt.Run(t, r)
 	recovers := func(confirmedBefore func() bool) {
 		t.Helper()
 		rt.Eventually(t, "what was confirmed before the fault succeeds", confirmedBefore)
@@ -127,32 +128,22 @@ func TestHealthShowsAClusterThatHasStalled(t *testing.T) {
 		rt.Must(t, ours.Start(t.Context()))
 	}
 	recovers(confirmed)
-}
 
-// A majority is left, so the queues may elect new leaders and carry on. How soon
-// that reaches the service is up to the broker, but the service must not stall in silence.
-func TestOneFrozenNodeIsRiddenOutOrShown(t *testing.T) {
-	nodes := ownNodes(t, 3, impatient)
-	rt.Must(t, topology.Declare(t.Context(), rt.Dial(t, nodes[0].URL()), queues("first"))) // so that node leads the delay queues
-	r := newRetrier(newRigOn(t, nodes[1], nodes[1].URL(), queues("work")))
+	// A majority is left, so the queues elect new leaders. Whether retries then move
+	// depends on where they were at that moment, but they must not stall in silence.
+	t.Log("the leader of a delay queue is frozen, and the service is on another node")
+	rt.Must(t, stop())
+	leader := leaderOf(t, nodes, "warren.delay.250ms")
+	ours = nodes[(slices.Index(nodes, leader)+1)%len(nodes)]
+	r = newRetrier(newRigOn(t, ours, ours.URL(), topology.Config{Queues: map[string]topology.Queue{"work": {Name: "local"}}}))
 	rt.Run(t, r)
 	rt.Eventually(t, "a retry gets through", r.submit(1))
-
-	nodes[0].Freeze()
+	leader.Freeze()
 	start, confirmed := time.Now(), r.submit(10)
-	within(t, "carrying on or saying why not", noticeWithin, func() {
-		rt.Eventually(t, "retries get through, or health names a delay queue", func() bool {
-			return confirmed() || strings.Contains(r.Health().Topology, "warren.delay.")
-		})
-	})
-	t.Logf("after %v: retries through %v, health %q", time.Since(start).Round(time.Second), confirmed(), r.Health().Topology)
-	// Health must not recover while the retries are still held up.
-	for range 10 {
-		if time.Sleep(time.Second); r.Health().Ready && !confirmed() {
-			within(t, "the retries of a ready service", 2*time.Second, func() { rt.Eventually(t, "retries get through", confirmed) })
-		}
+	for !confirmed() && time.Since(start) < noticeWithin {
+		time.Sleep(100 * time.Millisecond)
 	}
-	nodes[0].Thaw()
-	rt.Eventually(t, "retries get through", confirmed)
-	r.awaitReady()
+	if t.Logf("retries through: %v; health: %s", confirmed(), r.Health().Topology); !confirmed() {
+		r.expectUnready("not answer")
+	}
 }

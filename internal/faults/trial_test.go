@@ -248,7 +248,7 @@ var (
 		tr.without(tr.nodes[slices.Index(tr.proxies, busiest)], syscall.SIGKILL, reachable)
 	}}
 	leaderKill = &fault{"leader killed", func(tr *trial, reachable func()) {
-		tr.without(tr.leader(plain), syscall.SIGKILL, reachable)
+		tr.without(leaderOf(tr.t, tr.nodes, tr.service.queue(plain)), syscall.SIGKILL, reachable)
 	}}
 	rollingRestart = &fault{"node of a rolling restart", func(tr *trial, reachable func()) {
 		for _, node := range tr.nodes {
@@ -278,17 +278,6 @@ func (tr *trial) without(node *servers.RabbitMQ, sig syscall.Signal, reachable f
 	rt.Must(tr.t, node.Start(tr.t.Context()))
 	tr.pace.Store(pace)
 	tr.resumed("a node came back")
-}
-
-func (tr *trial) leader(r route) *servers.RabbitMQ {
-	rows := ctl(tr.t, tr.nodes[0], "list_queues", "name", "leader")
-	for _, node := range tr.nodes {
-		if slices.ContainsFunc(rows, func(row []string) bool { return slices.Equal(row, []string{tr.service.queue(r), node.Name}) }) {
-			return node
-		}
-	}
-	tr.t.Fatalf("no node leads the %v queue: %v", r, rows)
-	return nil
 }
 
 // recoveries holds how long each recovery took.

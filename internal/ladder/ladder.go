@@ -33,6 +33,8 @@ const (
 	Rungs = 25
 	// Prefix begins the name of every exchange and queue of the ladder.
 	Prefix = "warren.delay."
+	// Due is the exchange below the last rung, to which the exits are bound.
+	Due = Prefix + "due"
 
 	// MaxPriority is the highest priority that a message may wait with on RabbitMQ
 	// 4.0 to 4.2. There a quorum queue serves higher ones first, and expires only

@@ -13,6 +13,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/warren/warren/broker"
+	"github.com/warren/warren/internal/ladder"
 	"github.com/warren/warren/topology"
 )
 
@@ -80,7 +81,7 @@ func Name(t testing.TB) string {
 		}
 		defer conn.Close()
 		if ch, err := conn.Channel(); err == nil {
-			for _, queue := range []string{topology.DelayPlan(name).Queues[0].Name, name + ".dlq", name} {
+			for _, queue := range []string{ladder.ExitName(name), name + ".dlq", name} {
 				_, _ = ch.QueueDelete(queue, false, false, false)
 			}
 			_ = ch.ExchangeDelete(name, false, false)
