@@ -53,7 +53,8 @@ func TestImportsFilesAsPeopleSaveThem(t *testing.T) {
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(twoLines)
 	must(t, err)
 	for _, file := range []string{
-		"\ufeff" + twoLines, utf16, strings.TrimSpace(twoLines), strings.ReplaceAll(twoLines, "\n", " \r\n\r\n"),
+		"\ufeff" + twoLines, utf16, strings.TrimSpace(twoLines), strings.Replace(twoLines, `"id"`, `"timestamp":"2026-03-01 14:30:00+0100","id"`, 1),
+		strings.ReplaceAll(twoLines, "\n", " \r\n\r\n"),
 	} {
 		x := inMemory(t)
 		if n, err := x.Import(t.Context(), strings.NewReader(file)); n != 2 || err != nil || string(x.letters(deadletter.Filter{})[0].Body) != "é" {
@@ -65,6 +66,7 @@ func TestImportsFilesAsPeopleSaveThem(t *testing.T) {
 func TestBadLineImportsNothing(t *testing.T) {
 	for line, want := range map[string]string{
 		`{"v":1,"id":"2`:                  "one whole JSON object",
+		`{"v":1,"priority":"3"}`:          `"priority" must be a whole number`,
 		`{"v":2}`:                         "format 2",
 		`{"v":1,"body":"` + "\xe9" + `"}`: "UTF-8",
 		`{"v":1,"id":"` + strings.Repeat("x", 300) + `"}`: "over the limit",

@@ -144,7 +144,7 @@ func (q Queue) checkBodySize(ctx context.Context, line sizedLine, headers map[st
 	trial := &broker.Message{RoutingKey: "warren.size-check." + rand.Text(), AllowUnroutable: true, Headers: headers, Body: make([]byte, line.body)}
 	err := broker.Errors(q.Broker.Publish(ctx, trial), 1)[0]
 	if errors.Is(err, broker.ErrInvalid) {
-		return fmt.Errorf("line %d: a body of %d bytes or more is too large: %w", line.number, line.body, err)
+		return explained{fmt.Sprintf("line %d: a body of %d bytes or more is too large for the broker, or for Config.MaxBodySize", line.number, line.body), err}
 	}
 	return err
 }

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
+	"os/signal"
 	"slices"
 	"strings"
 	"testing"
@@ -54,4 +56,43 @@ func TestDiscardDeletesOnlyWhatItShowed(t *testing.T) {
 		t.Errorf("exit code %d: %s", code, &stdout)
 	}
 	rabbittest.AwaitDepth(t, b, dlq, 25)
+}
+
+func TestAHangUpStopsAReplayAsCleanlyAsCtrlC(t *testing.T) {
+	const variable = "TEST_COMMAND_LINE"
+	if line := os.Getenv(variable); line != "" {
+		os.Args = strings.Fields(line)
+		main()
+	}
+	// Under nohup, the child would otherwise inherit an ignored signal.
+	hangUps := make(chan os.Signal, 1)
+	signal.Notify(hangUps, unix.SIGHUP)
+	defer signal.Stop(hangUps)
+
+	b, work, dlq := withLetters(t, slices.Repeat([]string{"declined"}, 100)...)
+	q := deadletter.Queue{Broker: b, Name: dlq}
+	ids := func() (ids []string) {
+		rabbittest.Must(t, q.Browse(t.Context(), deadletter.Filter{}, func(l *deadletter.Letter) error { ids = append(ids, l.ID); return nil }))
+		return ids
+	}
+	before := ids()
+	var stdout strings.Builder
+	child := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
+	child.Env, child.Stdout = append(os.Environ(), variable+"=warren dlq replay --all --rate 1 "+dlq), &stdout
+	rabbittest.Must(t, child.Start())
+	rabbittest.Eventually(t, "the replay is under way", func() bool {
+		state, _ := b.InspectQueue(t.Context(), work)
+		return state.Messages > 0
+	})
+	for range 2 { // the shell and the kernel each send one
+		_ = child.Process.Signal(unix.SIGHUP)
+	}
+	_ = child.Wait()
+	var sent int
+	if _, err := fmt.Sscanf(stdout.String(), "Replayed %d", &sent); err != nil || child.ProcessState.ExitCode() != exitInterrupted {
+		t.Fatalf("%v: %s", child.ProcessState, &stdout)
+	}
+	if after := ids(); !slices.Equal(after, before[sent:]) {
+		t.Errorf("after %d were sent, the queue has %v", sent, after)
+	}
 }

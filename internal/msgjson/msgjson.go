@@ -20,6 +20,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"reflect"
 	"time"
 
 	"github.com/warren/warren/broker"
@@ -91,9 +92,13 @@ func Unmarshal(data []byte) (*broker.Message, error) {
 	in := json.NewDecoder(bytes.NewReader(data))
 	in.DisallowUnknownFields()
 	in.UseNumber()
-	switch err := in.Decode(&r); {
+	err := in.Decode(&r)
+	mismatch, _ := errors.AsType[*json.UnmarshalTypeError](err)
+	switch {
 	case r.Version > version:
 		return nil, fmt.Errorf("the message is in format %d, and this release reads up to %d", r.Version, version)
+	case mismatch != nil && mismatch.Field != "":
+		return nil, fmt.Errorf("%q must be %s, and is a JSON %s", mismatch.Field, describe(mismatch.Type), mismatch.Value)
 	case err != nil:
 		return nil, err
 	case r.Version < 1:
@@ -109,7 +114,6 @@ func Unmarshal(data []byte) (*broker.Message, error) {
 		TTL: time.Duration(r.TTL), Delay: time.Duration(r.Delay), AllowUnroutable: r.AllowUnroutable, Transient: r.Transient,
 		Attempt: r.Attempt, Redelivered: r.Redelivered,
 	}
-	var err error
 	if m.Body, err = decodeText(r.Body); err != nil {
 		return nil, fmt.Errorf("body: %w", err)
 	}
@@ -119,6 +123,21 @@ func Unmarshal(data []byte) (*broker.Message, error) {
 		}
 	}
 	return m, nil
+}
+
+// describe says how a field of a record is written.
+func describe(t reflect.Type) string {
+	switch t.Kind() {
+	case reflect.Int:
+		return "a whole number with no point or quotes"
+	case reflect.Uint8:
+		return "a whole number from 0 to 255 with no point or quotes"
+	case reflect.Bool:
+		return "true or false"
+	case reflect.Map:
+		return "an object"
+	}
+	return "text in quotes"
 }
 
 // marshal is json.Marshal, but leaves <, > and & readable.

@@ -71,12 +71,14 @@ func (i *instant) UnmarshalText(data []byte) error {
 		*i = instant(time.Unix(seconds, nanos))
 		return nil
 	}
-	t, err := time.Parse(time.RFC3339, strings.ToUpper(strings.Replace(string(data), " ", "T", 1))) // the RFC allows both
-	if err != nil {
-		return fmt.Errorf("%.64q is not a date, time and zone such as 2006-01-02T15:04:05Z", data)
+	written := strings.ToUpper(strings.Replace(string(data), " ", "T", 1))      // RFC 3339 allows both
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05Z0700"} { // the second is how strftime writes a zone
+		if t, err := time.Parse(layout, written); err == nil {
+			*i = instant(t.Local())
+			return nil
+		}
 	}
-	*i = instant(t.Local())
-	return nil
+	return fmt.Errorf("%.64q is not a date, time and zone such as 2006-01-02T15:04:05Z", data)
 }
 
 type duration time.Duration
