@@ -79,6 +79,9 @@ type Delivery struct {
 	// delivery limit counts all of those times, or from RabbitMQ 4.3 some.
 	Returns int
 
+	// Moved is true if a migration has put the message in this queue.
+	Moved bool
+
 	waitAgain *Message // the copy to send, if it is a delayed message that came early
 }
 

@@ -70,6 +70,9 @@ func (Secret) Format(f fmt.State, _ rune) { _, _ = f.Write([]byte("[hidden]")) }
 // MarshalText implements encoding.TextMarshaler.
 func (Secret) MarshalText() ([]byte, error) { return []byte("[hidden]"), nil }
 
+// Config returns the settings that c connects with, those of its URL included.
+func (c *Conn) Config() Config { return c.config }
+
 // FromEnv reads a Config from variables such as WARREN_BROKER_ADDRESSES and
 // WARREN_BROKER_TLS_CA_FILE. A misspelled one is an error.
 func FromEnv(_ context.Context) (Config, error) {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/warren/warren/internal/field"
 	"github.com/warren/warren/internal/ladder"
+	"github.com/warren/warren/internal/migration"
 	"github.com/warren/warren/internal/wait"
 	"github.com/warren/warren/topology"
 )
@@ -30,9 +31,9 @@ func timeLeft(headers map[string]any) time.Duration {
 }
 
 // noteIfEarly keeps what is needed to have d wait again, and takes the due time
-// out of its headers. Within the delay queues the time travels on.
+// out of its headers. Within the delay queues and those of a migration, the time travels on.
 func (d *Delivery) noteIfEarly() {
-	if ladder.Owns(d.Queue) {
+	if ladder.Owns(d.Queue) || migration.Owner(d.Queue) != d.Queue {
 		return
 	}
 	if left := timeLeft(d.Headers); left > 0 {

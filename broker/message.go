@@ -8,6 +8,7 @@ import (
 
 	"github.com/warren/warren/internal/field"
 	"github.com/warren/warren/internal/ladder"
+	"github.com/warren/warren/internal/migration"
 )
 
 // Message is a message, published and delivered alike.
@@ -152,12 +153,19 @@ func (d *Delivery) Arrive(queue string) {
 		d.Priority = uint8(n)
 	}
 	remove(h, headerReturns, headerAcquired, headerPriority, headerPublish)
-	if ladder.Owns(field.Text(h["x-last-death-queue"])) {
+	delayed := ladder.Owns(field.Text(h["x-last-death-queue"]))
+	if delayed {
 		remove(h, deathHeaders...)
 	}
 	d.noteIfEarly()
-	// Retry state counts only on a copy that was sent straight back to its queue.
-	if field.Text(h[HeaderOriginalQueue]) != queue || d.Exchange != "" {
+	if origin, moved := migration.TakeOrigin(d.Exchange, h); moved {
+		d.Exchange, d.Attempt, d.Moved = origin.Exchange, origin.Attempt, true
+		return
+	}
+	// Retry state counts only on a copy that was sent straight back to its queue,
+	// or has come out of the delay queues to the one that took its queue's place.
+	redirected := delayed && h[HeaderAttempt] != nil
+	if field.Text(h[HeaderOriginalQueue]) != queue && !redirected || d.Exchange != "" {
 		return
 	}
 	if exchange, ok := field.LookupText(h, HeaderOriginalExchange); ok && len(exchange) <= field.MaxName {

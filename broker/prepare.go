@@ -9,6 +9,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/warren/warren/internal/field"
+	"github.com/warren/warren/internal/migration"
 	"github.com/warren/warren/topology"
 )
 
@@ -70,7 +71,7 @@ func (m *Message) checkSizes(size, maxBody, frameSize int) error {
 		}
 	}
 	// A copy's body has been through the broker already, and a dead letter is at its last stop.
-	_, isCopy := m.Headers[HeaderOriginalQueue]
+	isCopy := m.Headers[HeaderOriginalQueue] != nil || m.Headers[migration.HeaderMoved] != nil
 	if limit := cmp.Or(maxBody, defaultMaxBodySize); len(m.Body) > limit && !isCopy {
 		return fmt.Errorf("the body is %d bytes, over the limit of %d (Config.MaxBodySize)", len(m.Body), limit)
 	}

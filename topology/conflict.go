@@ -23,16 +23,11 @@ type ConflictError struct {
 	Others []Difference
 }
 
-// Difference is one argument or flag of a [ConflictError].
+// Difference is an argument or flag that a queue has otherwise than it should.
 type Difference struct {
 	Argument string `json:"argument"`
 	Want     string `json:"want"`
 	Have     string `json:"have"`
-}
-
-// Differences returns all of e's differences.
-func (e *ConflictError) Differences() []Difference {
-	return append([]Difference{{e.Argument, e.Want, e.Have}}, e.Others...)
 }
 
 func (e *ConflictError) Error() string {
@@ -44,6 +39,21 @@ func (e *ConflictError) Error() string {
 		return text + `; change the queue with "warren topology migrate", match it, or mark it External`
 	}
 	return text + "; match it, or mark it External"
+}
+
+// Differences returns how the broker's queue differs from q, as far as AMQP can
+// tell. There are none if the queue is missing, or has a shape that q accepts.
+func (q QueueSpec) Differences(ctx context.Context, d Declarer) ([]Difference, error) {
+	_, err := d.InspectQueue(ctx, q.Name)
+	if err == nil {
+		err = declareQueue(ctx, d, q) // changes nothing, since it exists
+	}
+	if conflict, conflicting := errors.AsType[*ConflictError](err); conflicting {
+		return append([]Difference{{conflict.Argument, conflict.Want, conflict.Have}}, conflict.Others...), nil
+	} else if errors.Is(err, ErrNotFound) {
+		return nil, nil
+	}
+	return nil, err
 }
 
 // declareQueue declares q, and accepts an existing queue in any shape that q allows.

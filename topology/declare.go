@@ -68,7 +68,7 @@ func (p *Plan) Declare(ctx context.Context, d Declarer) error {
 	if err := problems(ctx, findings); err != nil {
 		return err
 	}
-	p.create(ctx, d, findings)
+	p.createWithUnclaimed(ctx, d, findings)
 	if err := problems(ctx, findings); err != nil {
 		removeHalfLadder(ctx, d, findings)
 		return err

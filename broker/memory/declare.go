@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -90,6 +91,29 @@ func (b *Broker) Bind(ctx context.Context, spec topology.BindingSpec) error {
 		}
 		return source.bind(spec.RoutingKey, to)
 	})
+}
+
+// Bindings returns all bindings but those of the default exchange. RabbitMQ tells
+// them only through its management API, so package migrate takes this in its place.
+func (b *Broker) Bindings(ctx context.Context) (all []topology.BindingSpec, err error) {
+	err = b.do(ctx, func() error {
+		for _, source := range slices.Sorted(maps.Keys(b.exchanges)) {
+			bindings := b.exchanges[source].bindings
+			for _, key := range slices.Sorted(maps.Keys(bindings)) {
+				for _, to := range bindings[key] {
+					spec := topology.BindingSpec{Exchange: source, RoutingKey: key, Arguments: cloneTable(to.arguments)}
+					if to.queue != nil {
+						spec.Queue = to.queue.spec.Name
+					} else {
+						spec.ToExchange = to.exchange.Name
+					}
+					all = append(all, spec)
+				}
+			}
+		}
+		return nil
+	})
+	return all, err
 }
 
 // bindingTo looks up the destination of spec, which may not exist.

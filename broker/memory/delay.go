@@ -3,7 +3,10 @@ package memory
 import (
 	"cmp"
 	"container/heap"
+	"slices"
 	"time"
+
+	"github.com/warren/warren/topology"
 )
 
 // delays holds delayed messages until they are due. RabbitMQ's delay queues may
@@ -12,6 +15,8 @@ type delays struct {
 	waiting entryHeap
 	alarm   alarm
 	exits   map[string]*forwarder // by queue, so that a full one holds up no other
+
+	redirected forwarder
 }
 
 // AdoptDelays implements topology.Declarer. Delays here need no objects.
@@ -36,9 +41,32 @@ func (v *vhost) release() {
 			return
 		}
 		heap.Pop(&d.waiting)
+		if v.redirect(e.message) {
+			continue
+		}
 		if d.exits[e.RoutingKey] == nil {
 			d.exits[e.RoutingKey] = &forwarder{}
 		}
 		v.forward(d.exits[e.RoutingKey], e.message)
 	}
+}
+
+// redirect routes a due message through the delay objects, if they are declared and
+// its queue's exit was unbound or deleted, as when the queue is migrated or retired.
+func (v *vhost) redirect(m *message) (redirected bool) {
+	toExit := topology.DelayPlan(m.RoutingKey).Bindings[0]
+	due, exit := v.exchanges[toExit.Exchange], v.queues[toExit.Queue]
+	if due == nil {
+		return false
+	}
+	bindings := due.bindings[toExit.RoutingKey]
+	neverNeeded := exit == nil && len(bindings) == 0 && v.queues[m.RoutingKey] != nil // RabbitMQ would have got one on first use
+	if neverNeeded || slices.ContainsFunc(bindings, func(to binding) bool { return to.queue == exit }) {
+		return false
+	}
+	out := *m
+	_, out.RoutingKey = topology.DelayRoute(m.RoutingKey, topology.DelayStep)
+	out.Exchange = toExit.Exchange
+	v.forward(&v.delays.redirected, &out)
+	return true
 }

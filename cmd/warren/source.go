@@ -59,6 +59,7 @@ func (a *app) resolve(ctx context.Context) (*topology.Plan, error) {
 func (a *app) readSource(ctx context.Context) (err error) {
 	if !a.source.read {
 		a.source.config, err = a.readConfig(ctx, a.source.file(), a.source.profiles)
+		err = a.explainDefinitions(a.source.file(), err)
 		a.source.read = err == nil
 	}
 	return err

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -13,7 +14,7 @@ import (
 	"github.com/warren/warren/topology"
 )
 
-const unreadable = "AMQP cannot read bindings, policies or custom arguments, and tells only the first difference in each object."
+const unreadable = "AMQP cannot read bindings, policies or custom arguments. Give --management-url to have them checked."
 
 func (a *app) topologyCommand() *cobra.Command {
 	sub := func(name, short string, run func(context.Context, *topology.Plan) error) *cobra.Command {
@@ -25,13 +26,18 @@ func (a *app) topologyCommand() *cobra.Command {
 			return run(cmd.Context(), plan)
 		}}
 	}
-	cmd := group("topology", "Check, compare, declare or draw a topology",
+	var api managementFlag
+	plan := func(ctx context.Context, p *topology.Plan) error { return a.plan(ctx, p, &api) }
+	cmd := group("topology", "Check, declare, change or draw a topology",
 		sub("check", "Find mistakes, without a broker", a.check),
-		sub("plan", "Show what is missing from the broker or conflicts with it, and change nothing", a.plan),
+		sub("plan", "Show what is missing from the broker or conflicts with it, and change nothing", plan),
 		sub("apply", "Declare what is missing; if anything conflicts, change nothing", a.apply),
+		a.migrateCommand(&api),
+		a.retireCommand(&api),
+		a.importDefinitionsCommand(),
 		sub("graph", "Draw the topology as a Mermaid flowchart", a.graph),
 	)
-	return cmd
+	return withManagement(cmd, &api)
 }
 
 // withoutDelays returns p less the shared objects that messages wait in, which
@@ -88,6 +94,8 @@ func (a *app) compare(ctx context.Context, p *topology.Plan) (findings []finding
 		out := finding{Kind: f.Kind, Name: f.Name, Role: f.Role, Status: f.Status}
 		if f.Err != nil {
 			out.Problem = f.Err.Error()
+		} else if f.Status == topology.Migrating {
+			out.Problem = `its migration is unfinished; unless it is running, run "warren topology migrate" again`
 		} else if f.Status == topology.Unknown {
 			out.Problem = "this user may not ask about it"
 		}
@@ -97,20 +105,32 @@ func (a *app) compare(ctx context.Context, p *topology.Plan) (findings []finding
 	return findings, counts, ctx.Err()
 }
 
-func (a *app) plan(ctx context.Context, p *topology.Plan) error {
-	findings, counts, err := a.compare(ctx, a.withoutExclusive(p))
+func (a *app) plan(ctx context.Context, p *topology.Plan, api *managementFlag) error {
+	p = a.withoutExclusive(p)
+	findings, counts, err := a.compare(ctx, p)
 	if err != nil {
 		return err
 	}
-	err = a.result(map[string]any{"objects": findings, "note": unreadable}, func(w io.Writer) {
+	audit, err := a.audit(ctx, api, p)
+	if err != nil {
+		return err
+	}
+	result := map[string]any{"objects": findings, "audit": audit}
+	if audit == nil {
+		result["note"] = unreadable
+	}
+	err = a.result(result, func(w io.Writer) {
 		writeFindings(w, findings)
-		fmt.Fprintf(w, "\n%d present, %d missing, %d conflicting, %d unknown.\n%s\n",
-			counts[topology.Present], counts[topology.Missing], counts[topology.Conflicting], counts[topology.Unknown], unreadable)
+		fmt.Fprintf(w, "\n%d present, %d missing, %d conflicting, %d unknown.\n",
+			counts[topology.Present], counts[topology.Missing], counts[topology.Conflicting], counts[topology.Unknown])
+		if writeAudit(w, audit); audit == nil {
+			fmt.Fprintln(w, unreadable)
+		}
 	})
 	if err == nil && counts[topology.Present] < len(findings) {
 		return attention("the broker does not match the topology")
 	}
-	return err
+	return cmp.Or(err, auditProblem(audit))
 }
 
 func (a *app) apply(ctx context.Context, p *topology.Plan) error {

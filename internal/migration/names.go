@@ -18,10 +18,8 @@ const (
 	// Deleting it cancels them all, which tells them to read the state again.
 	Notice = "warren.migrating.notice"
 
-	// HeaderMoved is a table on a moved message, with the fields below.
-	HeaderMoved   = "x-warren-moved"
-	FieldExchange = "exchange" // the one it was first sent to
-	FieldAttempt  = "attempt"
+	// HeaderMoved holds the [Origin] of a moved message.
+	HeaderMoved = "x-warren-moved"
 
 	// HeaderLate has the same value on both copies of a late message: see Names.Late.
 	HeaderLate = "x-warren-late"
@@ -62,6 +60,11 @@ type Names struct {
 	// Backlog, to the new queue, and to both that and Late. A message that is sent
 	// through one keeps its routing key.
 	LoadBacklog, LoadQueue, LoadLate string
+
+	// These exchanges exist while the queue is retired. LoadOther is a loader that
+	// leads to the queue which takes its place. ExitBlocked records that its delay
+	// exit may hold messages which it could not pass on.
+	LoadOther, ExitBlocked string
 }
 
 // Of returns the names for queue.
@@ -72,6 +75,7 @@ func Of(queue string) Names {
 		Switch: name(".warren-switch"), Detour: name(".warren-detour"),
 		Backlog: name(backlog), Arrivals: name(arrivals), Late: name(".warren-late"),
 		LoadBacklog: name(".backlog" + loader), LoadQueue: name(loader), LoadLate: name(".late" + loader),
+		LoadOther: name(".other" + loader), ExitBlocked: name(".warren-exit-blocked"),
 	}
 }
 

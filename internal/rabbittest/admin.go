@@ -44,6 +44,14 @@ func NewVHost(t testing.TB) *VHost {
 	return v
 }
 
+// ManagementURL returns the address of the management API, without a user.
+func (v *VHost) ManagementURL() string {
+	u, err := url.Parse(v.api)
+	Must(v.t, err)
+	u.User = nil
+	return u.String()
+}
+
 // Node starts a throwaway node that lasts until the test ends.
 func Node(t testing.TB, node *servers.RabbitMQ) *servers.RabbitMQ {
 	t.Helper()

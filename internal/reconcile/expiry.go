@@ -81,9 +81,11 @@ func (r *Reconciler) replaceCanary(ctx context.Context, expired bool) error {
 
 // unreadQueues returns the queues that need renewing. A sweep renews a classic queue.
 func (r *Reconciler) unreadQueues() []topology.QueueSpec {
-	return slices.DeleteFunc(r.queues(topology.RoleDeadLetter, topology.RoleDelay), func(q topology.QueueSpec) bool {
-		return q.Type != topology.Quorum
-	})
+	queues := r.queues(topology.RoleDeadLetter, topology.RoleDelay)
+	if last := len(queues) - 1; last >= 0 && queues[last].Role == topology.RoleDelay {
+		queues = append(queues, topology.QueueSpec{Name: topology.Unclaimed, Type: topology.Quorum, Role: topology.RoleDelay, External: true})
+	}
+	return slices.DeleteFunc(queues, func(q topology.QueueSpec) bool { return q.Type != topology.Quorum })
 }
 
 // renewQueues reads each unread queue. If expiring is set, it is known that this

@@ -143,6 +143,9 @@ func (f *forwarder) forward(ctx context.Context, consumer broker.Consumer, batch
 		for i, d := range batch {
 			copies[i] = resend.Unchanged(&d.Message, f.queue)
 			copies[i].Delay = delay
+			if d.Headers[broker.HeaderAttempt] != nil { // it may be a retry of a queue that was retired into this one
+				copies[i].Headers[broker.HeaderOriginalQueue] = f.queue
+			}
 		}
 		for i, err := range broker.PublishEach(ctx, f.broker, copies...) {
 			switch {

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 
 	"github.com/warren/warren/broker"
+	"github.com/warren/warren/internal/migration/follow"
 	"github.com/warren/warren/topology"
 )
 
@@ -23,6 +24,8 @@ type Reconciler struct {
 
 	sweepWanted signal
 	sweeping    sweepLock
+	restored    signal // a sweep has declared something again
+	migrations  *follow.Watcher
 
 	forwardersChanged signal
 	ranked            sync.Map // the names of the queues that KeepRank was called for
@@ -31,9 +34,13 @@ type Reconciler struct {
 // New returns a reconciler with an empty plan.
 func New(b broker.Broker) *Reconciler {
 	r := &Reconciler{broker: b, sweepWanted: newSignal(), sweeping: newSweepLock(), forwardersChanged: newSignal()}
+	r.restored, r.migrations = newSignal(), follow.New(b)
 	r.plan.Store(&topology.Plan{})
 	return r
 }
+
+// Migrations returns what tells a route that its queue is being migrated.
+func (r *Reconciler) Migrations() *follow.Watcher { return r.migrations }
 
 // SetPlan replaces the plan, which the caller has declared. Once it returns, no
 // sweep uses the old plan.
@@ -67,6 +74,7 @@ func (r *Reconciler) Run(ctx context.Context, log *slog.Logger) {
 		loops.Go(func() { r.outliveExpiry(ctx) })
 		loops.Go(func() { r.runForwarders(ctx) })
 	}
+	loops.Go(func() { r.reclaimRetries(ctx) })
 	r.sweepRegularly(ctx)
 	loops.Wait()
 }

@@ -73,12 +73,15 @@ func (r *Reconciler) sweep(ctx context.Context, rebind bool) time.Duration {
 	stayedConnected, start := r.watchConnection(), time.Now()
 	var restored []string
 	var err error
-	r.sweeping.exclusively(func() { restored, err = r.currentPlan().Repair(ctx, r.broker, rebind) })
+	r.sweeping.exclusively(func() {
+		restored, err = r.migrations.Without(ctx, r.currentPlan()).Repair(ctx, r.broker, rebind)
+	})
 	if ctx.Err() != nil {
 		return 0
 	}
 	if len(restored) > 0 {
 		r.log.Warn("warren: declared again what had gone missing", "names", restored)
+		r.restored.raise()
 	}
 	if err == nil {
 		r.problems.set(sourceSweep, "")

@@ -26,7 +26,7 @@ func goTool(t *testing.T, args ...string) []string {
 }
 
 func TestPackagesImportOnlyThoseAboveThem(t *testing.T) {
-	order := []string{"/topology", "/topology/file", "/broker", "/broker/memory", "", "/middleware", "/deadletter", "/deadletter/console", "/outbox", "/outbox/pgxoutbox", "/env", "/spring", "/warrentest"}
+	order := []string{"/topology", "/topology/file", "/broker", "/broker/memory", "", "/middleware", "/deadletter", "/deadletter/console", "/migrate", "/outbox", "/outbox/pgxoutbox", "/env", "/spring", "/warrentest"}
 	for i, pkg := range order {
 		for _, dep := range goTool(t, "list", "-deps", module+pkg) {
 			if rest, ours := strings.CutPrefix(dep, module); ours && slices.Index(order, rest) > i {

@@ -62,7 +62,7 @@ func parse(field reflect.Value, text string) (err error) {
 		value, err = pairs(text)
 	default:
 		if value = text; field.Kind() == reflect.Map {
-			value, err = jsonObject(text)
+			value, err = JSONObject(text)
 		}
 	}
 	if err == nil {
@@ -104,7 +104,8 @@ func pairs(text string) (map[string]string, error) {
 	return table, nil
 }
 
-func jsonObject(text string) (map[string]any, error) {
+// JSONObject reads a JSON object. Its whole numbers are int64, and the others float64.
+func JSONObject(text string) (map[string]any, error) {
 	var object map[string]any
 	decoder := json.NewDecoder(strings.NewReader(text))
 	decoder.UseNumber()
