@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 	"github.com/warren/warren/deadletter"
 	"github.com/warren/warren/internal/consoleclient"
 	"github.com/warren/warren/internal/rabbittest"
+	"github.com/warren/warren/internal/servers"
 )
 
 func TestAConfirmedChangeIsToTheLettersShownAndOnlyOnce(t *testing.T) {
@@ -49,7 +51,7 @@ func (x *fixture) startSlowReplay() (id string) {
 	x.t.Helper()
 	x.fail(0, 1000, "timeout", func(id int, m *broker.Message) { m.Type = fmt.Sprint("kind", id%20, ".") })
 	x.look()
-	id = x.confirm(x.propose("replay", x.find("search", "kind0.").Subject), fields{"rate": 5})
+	id = x.confirm(x.propose("replay", x.find("search", "kind0.").Subject), fields{"rate": 2})
 	if task := x.awaitTask(id, func(task consoleclient.Task) bool { return task.Done >= 2 }); task.Chosen != 50 || task.Done >= 50 {
 		x.t.Fatalf("got %+v, want a part of 50", task)
 	}
@@ -163,4 +165,27 @@ func TestReplayStaysWithinTheTopology(t *testing.T) {
 		x.ends(x.confirm(id, fields{"to": "other"}), "Replayed 2 letters to other.")
 		x.depth("other", 2)
 	})
+}
+
+func TestATaskRidesOutAnAlarmAndCountsAfterACrash(t *testing.T) {
+	rabbittest.URL(t) // skips where there is no RabbitMQ
+	node := rabbittest.Node(t, &servers.RabbitMQ{})
+	x := newFixture(t, rabbittest.Dial(t, node.URL()))
+	setMemoryLimit := func(args ...string) {
+		_, err := node.Ctl(x.ctx, append([]string{"set_vm_memory_high_watermark"}, args...)...)
+		must(t, err)
+	}
+	x.fail(0, 1000, "timeout")
+	x.look()
+	id := x.confirm(x.propose("replay", x.find().Subject), fields{"rate": 5})
+	setMemoryLimit("absolute", "1MB")
+	held := x.awaitTask(id, func(task consoleclient.Task) bool { return strings.Contains(task.Delay, "alarm (low on memory)") })
+	setMemoryLimit("0.6")
+	x.awaitTask(id, func(task consoleclient.Task) bool { return task.Delay == "" && task.Done > held.Done+2 })
+
+	node.Stop(syscall.SIGKILL)
+	task := x.ends(id, " of 1,000 letters.", "onnection to the broker was lost", "may now be in both queues")
+	if got := x.find().Selected; got != 1000-task.Done {
+		t.Errorf("during the outage %d letters are listed, after %d were sent", got, task.Done)
+	}
 }

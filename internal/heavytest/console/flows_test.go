@@ -202,6 +202,7 @@ func TestEditAndReplay(t *testing.T) {
 	p := newPage(t, setup{})
 	p.fail(1, 1, timeout, func(m *broker.Message) { delete(m.Headers, broker.HeaderOriginalQueue) })
 	p.open()
+	p.read("1 letter")
 	p.click("#edit-one")
 	p.shows("#ask", "Edit and replay 1 letter?", "origin is unknown")
 	p.picture("edit")
@@ -257,7 +258,7 @@ func TestAsksBeforeEachRiskyLook(t *testing.T) {
 	p.shows("#empty", "Not read yet")
 	p.picture("risky")
 	p.click("#accept-risk")
-	p.shows("#letter-id", "order-1")
+	p.read("1 letter")
 	p.click("#look")
 	p.shows("#look-failed", "delivery limit of 20")
 	p.click("#replay-one")
@@ -284,4 +285,24 @@ func TestChangeIsToTheQueueThatWasAskedAbout(t *testing.T) {
 	p.shows("#notices", "Discarded 2 letters.")
 	p.depth("email.dlq", 3)
 	p.depth("billing.dlq", 0)
+}
+
+func TestALargeQueue(t *testing.T) {
+	p := newPage(t, setup{})
+	p.fail(1, 1200, "the warehouse answered with code %d")
+	p.fail(1201, 18_800, timeout)
+	p.open()
+	p.shows("#dead-queues", "20,000")
+	rabbittest.Eventually(t, "the look ends", func() bool {
+		if badge := p.eval(`document.querySelector("#dead-queues .badge").innerText`); badge != "20,000" {
+			t.Fatalf("during the look the queue's count is %s", badge)
+		}
+		return p.eval(`document.getElementById("range")?.innerText ?? ""`) == "1–50 of 20,000"
+	})
+	p.shows("#groups > :nth-child(2)", "18,800", "status 503")
+	p.shows("#groups", "1,101 more letters in 1,101 rarer causes")
+	p.picture("large")
+	p.search(`"order": 4711`)
+	p.shows("#range", "1 letter")
+	p.shows("#letter-id", "order-4711")
 }

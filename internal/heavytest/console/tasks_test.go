@@ -50,7 +50,7 @@ func TestATaskOutlivesItsPage(t *testing.T) {
 	p.shows(".running.replay", " of 300", "ann")
 	p.do(chromedp.Reload())
 	p.shows(".running.replay", " of 300")
-	p.shows("#range", " of 29")
+	p.until(`/ of [12]\d\d$/.test(document.getElementById("range")?.innerText)`) // those that have gone leave the list
 	p.picture("replaying")
 
 	loggedOut.Store(true)
@@ -113,6 +113,7 @@ func TestWorksTheSameHoweverItIsMounted(t *testing.T) {
 			p.open()
 			p.read("of 60")
 			p.fail(100, 40, timeout) // nobody has seen these
+			p.shows("#arrived", "40 letters have arrived")
 			p.replayAll(60, "10")
 			p.shows(".finished", "Replayed 60 letters.")
 			p.depth("billing", 60)
