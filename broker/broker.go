@@ -56,8 +56,8 @@ type Broker interface {
 	// bounds only the start.
 	Consume(ctx context.Context, queue string, window int, deliver func(*Delivery)) (Consumer, error)
 
-	// Browse opens a way to take messages from queue one by one. Unlike a
-	// consumer, it never causes an auto-delete queue to be deleted.
+	// Browse opens a way to take messages from queue on request. Unlike a
+	// consumer, its Next never causes an auto-delete queue to be deleted.
 	Browse(ctx context.Context, queue string) (Browser, error)
 
 	// OpenInbox opens an address for replies. It calls deliver on one goroutine;
@@ -141,15 +141,10 @@ type Consumer interface {
 type Browser interface {
 	Settler
 
-	// Next returns the next message, or nil if none is ready.
+	// Next returns the next message, or nil if none is ready. On a quorum queue
+	// each call costs a disk write, and Close gives back what Next took in no
+	// particular order.
 	Next(ctx context.Context) (*Delivery, error)
-}
-
-// BatchBrowser is a [Browser] that can take many messages in one request, as
-// those of a [Conn] can. It matters on a quorum queue, where each Next costs a
-// disk write and Close gives back what Next took in no particular order.
-type BatchBrowser interface {
-	Browser
 
 	// Take returns the next n messages, at most 65,535, or fewer once none has
 	// come for as long as patience. It subscribes for that time, so it would

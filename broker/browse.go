@@ -28,8 +28,6 @@ func (c *Conn) Browse(ctx context.Context, queue string) (Browser, error) {
 
 type browser struct{ settler }
 
-var _ BatchBrowser = (*browser)(nil)
-
 // Settle counts every settlement towards a burst. A quorum queue gets a separate
 // command for each message that Next took, even if one frame acknowledges many.
 func (b *browser) Settle(tag uint64, how Settlement) {

@@ -148,7 +148,7 @@ func TestAnAcknowledgementSparesWhatAFailedTakeLeftUnread(t *testing.T) {
 	rt.Must(t, err)
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
-	if _, err := browser.(broker.BatchBrowser).Take(ended, 5, time.Second); err == nil {
+	if _, err := browser.Take(ended, 5, time.Second); err == nil {
 		t.Fatal("Take outlived its context")
 	}
 	rt.AwaitDepth(t, b, queue, 5)

@@ -69,8 +69,8 @@ func (h *heldLetters) take(ctx context.Context, n int, subscribe bool) (batch []
 		last.held, last.batches = last.held+len(batch), last.batches+1
 		h.answered(err)
 	}()
-	if b, ok := last.Browser.(broker.BatchBrowser); ok && subscribe {
-		return b.Take(ctx, n, silence)
+	if subscribe {
+		return last.Take(ctx, n, silence)
 	}
 	for range n {
 		d, err := last.Next(ctx)

@@ -41,8 +41,8 @@ func (b *Broker) peek(ctx context.Context, queue string) []*broker.Message {
 	b.locked(func() { spec = b.queues[queue] })
 	var queued []*broker.Message
 	// A quorum queue takes back in order only what it gave out in one batch.
-	if batches, ok := browser.(broker.BatchBrowser); ok && spec.Type == topology.Quorum && state.Messages > 0 {
-		taken, err := batches.Take(ctx, min(state.Messages, math.MaxUint16), time.Second)
+	if spec.Type == topology.Quorum && state.Messages > 0 {
+		taken, err := browser.Take(ctx, min(state.Messages, math.MaxUint16), time.Second)
 		b.must(err)
 		for _, d := range taken {
 			queued = append(queued, &d.Message)
@@ -66,9 +66,6 @@ func (b *Broker) Browse(ctx context.Context, queue string) (broker.Browser, erro
 	if err != nil {
 		return nil, err
 	}
-	if batches, ok := inner.(broker.BatchBrowser); ok {
-		return batchBrowser{browser{inner, b}, batches}, nil
-	}
 	return browser{inner, b}, nil
 }
 
@@ -91,12 +88,7 @@ func (br browser) hide(d *broker.Delivery) bool {
 	return d.Type == probeType
 }
 
-type batchBrowser struct {
-	browser
-	inner broker.BatchBrowser
-}
-
-func (br batchBrowser) Take(ctx context.Context, n int, patience time.Duration) ([]*broker.Delivery, error) {
-	taken, err := br.inner.Take(ctx, n, patience)
+func (br browser) Take(ctx context.Context, n int, patience time.Duration) ([]*broker.Delivery, error) {
+	taken, err := br.Browser.Take(ctx, n, patience)
 	return slices.DeleteFunc(taken, br.hide), err
 }
