@@ -3,11 +3,12 @@ package deadletter
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
-	"errors"
 	"fmt"
 	"io"
 	"maps"
+	"time"
+
+	"github.com/google/uuid"
 
 	"github.com/warren/warren/broker"
 	"github.com/warren/warren/internal/field"
@@ -20,147 +21,91 @@ const importBytes = 16 << 20
 // returns how many. They keep their origin and cause, so they can be replayed.
 //
 // It checks all of r first. If a line is bad, a body is too large for the broker,
-// or the letters would pass the queue's own length limit, it imports nothing.
+// or the queue has no room, it imports nothing.
 func (q Queue) Import(ctx context.Context, r io.ReadSeeker) (n int, err error) {
 	if _, err := q.Broker.InspectQueue(ctx, q.Name); err != nil {
 		return 0, err
 	}
-	total, err := q.checkImport(ctx, r)
-	if err != nil {
+	in := &importer{Queue: q, added: &Selection{undelivered: true}}
+	if in.total, err = q.checkImport(ctx, r); err != nil {
 		return 0, fmt.Errorf("%w; nothing was imported", err)
 	}
-
-	var batch []*broker.Message
-	var lines []int
-	var size int
-	var failure error
-	send := func() error {
-		ctx, cancel := context.WithTimeout(ctx, publishTimeout)
-		defer cancel()
-		errs := broker.PublishEach(ctx, q.Broker, batch...)
-		n += countNil(errs)
-		failure = importFailure(lines, errs)
-		batch, lines, size = nil, nil, 0
-		q.progress(n, total)
-		return failure
+	err = readLines(r, func(m *broker.Message, line int) error { return in.add(ctx, m, line) })
+	if err == nil {
+		err = in.send(ctx)
 	}
-	err = readLines(r, func(m *broker.Message, line int) error {
-		batch, lines, size = append(batch, addressed(m, q.Name)), append(lines, line), size+len(m.Body)
-		if len(batch) < maxInFlight && size < importBytes {
-			return nil
-		}
-		return send()
-	})
-	if err == nil && len(batch) > 0 {
-		err = send()
+	if in.failure == nil {
+		return in.added.Len(), err
 	}
-	return n, cmp.Or(failure, err)
+	return in.giveUp(ctx)
 }
 
-// importFailure says where an import stopped, given how each line of its last batch fared.
-func importFailure(lines []int, errs []error) error {
-	for i, err := range errs {
-		if err == nil {
-			continue
-		}
-		var later []int
-		for j := i + 1; j < len(errs); j++ {
-			if errs[j] == nil {
-				later = append(later, lines[j])
-			}
-		}
-		if later != nil {
-			return fmt.Errorf("line %d: %w; all before it were imported, and so were lines %v", lines[i], err, later)
-		}
-		return fmt.Errorf("line %d: %w; all before it were imported, and none after it", lines[i], err)
-	}
-	return nil
+// importer sends the lines of a file that has been checked.
+type importer struct {
+	Queue
+	total int
+	added *Selection
+
+	batch []*broker.Message
+	lines []int // of the batch
+	size  int   // of its bodies
+
+	failure error // the first, with its line
+	later   []int // lines after that one which were added all the same
 }
 
-func countNil(errs []error) (n int) {
-	for _, err := range errs {
-		if err == nil {
-			n++
-		}
+func (in *importer) add(ctx context.Context, letter *broker.Message, line int) error {
+	// These are not left to Publish, so that the letter can be found again.
+	m := addressed(letter, in.Name)
+	m.Timestamp = cmp.Or(m.Timestamp, time.Now()).Truncate(time.Second)
+	if m.ID == "" {
+		m.ID = uuid.Must(uuid.NewV7()).String()
 	}
-	return n
+	in.batch, in.lines, in.size = append(in.batch, m), append(in.lines, line), in.size+len(m.Body)
+	if len(in.batch) < maxInFlight && in.size < importBytes {
+		return nil
+	}
+	return in.send(ctx)
 }
 
-// sizedLine is a line of an export, and the size of its body.
-type sizedLine struct{ number, body int }
-
-// checkImport returns how many letters r holds, or why the broker would not take them all.
-func (q Queue) checkImport(ctx context.Context, r io.ReadSeeker) (total int, err error) {
-	// Reading a line takes several times its size, so a huge one is judged unread.
-	huge, err := measureLines(r)
-	if err != nil {
-		return 0, err
-	}
-	if huge.body > usualMaxBody {
-		if err := q.checkBodySize(ctx, huge, nil); err != nil {
-			return 0, err
-		}
-	}
-
-	// Publish holds a body to Config.MaxBodySize unless the letter has an origin.
-	var withOrigin, withoutOrigin sizedLine
-	anySize := broker.Config{MaxBodySize: maxLine}
-	err = readLines(r, func(m *broker.Message, line int) error {
-		total++
-		if m.Headers[broker.HeaderUnreadable] != nil {
-			return fmt.Errorf("the letter was exported without some of its headers; to import it as it is, delete %s from the line", broker.HeaderUnreadable)
-		}
-		largest := &withoutOrigin
-		if _, ok := m.Headers[broker.HeaderOriginalQueue]; ok {
-			largest = &withOrigin
-		}
-		if len(m.Body) > largest.body {
-			*largest = sizedLine{line, len(m.Body)}
-		}
-		_, err := anySize.Prepare(addressed(m, q.Name))
-		return cmp.Or(err, ctx.Err())
-	})
-	if err != nil {
-		return 0, err
-	}
-	if err := q.checkBodySize(ctx, withoutOrigin, nil); err != nil {
-		return 0, err
-	}
-	if err := q.checkBodySize(ctx, withOrigin, map[string]any{broker.HeaderOriginalQueue: ""}); err != nil {
-		return 0, err
-	}
-	return total, q.checkRoom(ctx, total)
-}
-
-// checkBodySize finds out whether the broker takes a body of the line's size. A
-// broker does not announce its limit, but it checks the size before it routes. So
-// this sends that many zeros to a queue that does not exist, where they are dropped.
-func (q Queue) checkBodySize(ctx context.Context, line sizedLine, headers map[string]any) error {
-	if line.body == 0 {
+func (in *importer) send(ctx context.Context) error {
+	if len(in.batch) == 0 {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, publishTimeout)
 	defer cancel()
-	trial := &broker.Message{RoutingKey: "warren.size-check." + rand.Text(), AllowUnroutable: true, Headers: headers, Body: make([]byte, line.body)}
-	err := broker.Errors(q.Broker.Publish(ctx, trial), 1)[0]
-	if errors.Is(err, broker.ErrInvalid) {
-		return explained{fmt.Sprintf("line %d: a body of %d bytes or more is too large for the broker, or for Config.MaxBodySize", line.number, line.body), err}
+	for i, err := range broker.PublishEach(ctx, in.Broker, in.batch...) {
+		if err != nil {
+			in.failure = cmp.Or(in.failure, fmt.Errorf("line %d: %w", in.lines[i], err))
+			continue
+		}
+		arrived := Letter{Message: *in.batch[i]}
+		arrived.Queue = in.Name
+		if in.added.Add(arrived.Ref()); in.failure != nil {
+			in.later = append(in.later, in.lines[i])
+		}
 	}
-	return err
+	in.batch, in.lines, in.size = nil, nil, 0
+	in.progress(in.added.Len(), in.total)
+	return in.failure
 }
 
-// checkRoom returns an error if the queue was declared with a length that n more
-// letters would pass. It would refuse the last of them, or drop its oldest letters.
-func (q Queue) checkRoom(ctx context.Context, n int) error {
-	limit, limited := q.maxLength(ctx)
-	if !limited {
-		return nil
+// giveUp takes the added letters out again if the queue refused one, as it does at
+// a length that a policy sets and no check can see. It returns how many are left in.
+func (in *importer) giveUp(ctx context.Context) (left int, err error) {
+	added := in.added.Len()
+	if added > 0 && refused(in.failure) {
+		_, _ = Queue{Broker: in.Broker, Name: in.Name}.Discard(ctx, Filter{Only: in.added}) // what it fails to remove is counted below
 	}
-	state, err := q.Broker.InspectQueue(ctx, q.Name)
-	if room := max(limit-int64(state.Messages), 0); err == nil && int64(n) > room {
-		return fmt.Errorf("queue %q holds at most %d letters, so it has room for %d and not for %d", q.Name, limit, room, n)
+	switch left = in.added.Len(); {
+	case left == 0 && refused(in.failure):
+		return 0, fmt.Errorf("%w; nothing was imported", in.failure)
+	case left < added:
+		return left, fmt.Errorf("%w; %d letters of other lines could not be taken out again", in.failure, left)
+	case in.later != nil:
+		return left, fmt.Errorf("%w; all before it were imported, and so were lines %v", in.failure, in.later)
 	}
-	return err
+	return left, fmt.Errorf("%w; all before it were imported", in.failure)
 }
 
 // addressed returns a dead letter as a message to the dead-letter queue dlq. It

@@ -53,6 +53,20 @@ func TestMoreThanTheQueueHoldsImportsNothing(t *testing.T) {
 	}
 }
 
+func TestAnImportThatAPolicyRefusesIsTakenOutAgain(t *testing.T) {
+	v := rabbittest.NewVHost(t)
+	v.Policy("short", `\.dlq$`, map[string]any{"max-length": 20, "overflow": "reject-publish"})
+	b := rabbittest.Dial(t, v.URL)
+	for _, kind := range []topology.QueueType{topology.Quorum, topology.Classic} {
+		x := fixtureOn(t, b, string(kind), topology.Queue{Type: kind})
+		x.fill(3)
+		var file strings.Builder
+		_, err := x.Export(t.Context(), deadletter.Filter{}, &file)
+		must(t, err)
+		x.refuses(strings.Repeat(file.String()+twoLines, 300), "full")
+	}
+}
+
 func TestAHugeLineIsRefusedUnread(t *testing.T) {
 	for want, line := range map[string]string{
 		"is too large":    `{"v":1,"body":"` + strings.Repeat(`{\"n\":1},`, 4<<20) + `"}`,

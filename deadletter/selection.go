@@ -17,6 +17,9 @@ type Selection struct {
 	mu     sync.Mutex
 	counts map[fingerprint]int // several letters may have the same content
 	size   int
+
+	// undelivered is set if it holds letters that were just added, and not shown.
+	undelivered bool
 }
 
 // Add adds the letter with this [Letter.Ref]. Anything else matches no letter.
@@ -54,7 +57,7 @@ func (s *Selection) matcher() func(*Letter) bool {
 	return func(l *Letter) bool {
 		// A letter that was shown has been delivered. One that has not is new,
 		// even if it has the same content as one that was shown.
-		if !l.Redelivered {
+		if l.Redelivered == s.undelivered {
 			return false
 		}
 		if l.identity = l.fingerprint(); unmet[l.identity] == 0 {
