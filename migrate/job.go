@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/warren/warren/internal/delayplan"
 	"github.com/warren/warren/internal/migration"
 	"github.com/warren/warren/internal/wait"
 	"github.com/warren/warren/topology"
@@ -269,7 +270,7 @@ func (j *job) oldQueueDeadLetters() bool {
 // retryBindings returns the bindings that bring due retries to the queue's exit,
 // and one that brings them to Arrivals instead. There are none if it has no exit.
 func (j *job) retryBindings(ctx context.Context) (toExit, toArrivals []topology.BindingSpec, err error) {
-	exit := topology.DelayPlan(j.queue)
+	exit := delayplan.Exit(j.queue)
 	if found, err := j.hasQueue(ctx, exit.Queues[0].Name); !found {
 		return nil, nil, err
 	}

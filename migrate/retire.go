@@ -10,7 +10,9 @@ import (
 	"time"
 
 	"github.com/warren/warren/broker"
+	"github.com/warren/warren/internal/delayplan"
 	"github.com/warren/warren/internal/field"
+	"github.com/warren/warren/internal/ladder"
 	"github.com/warren/warren/internal/management"
 	"github.com/warren/warren/internal/migration"
 	"github.com/warren/warren/internal/unclaimed"
@@ -66,7 +68,7 @@ func Retire(ctx context.Context, b broker.Broker, c topology.Config, queue strin
 		return Retirement{}, err
 	}
 	r := &retirement{
-		session: s, Retirement: Retirement{Queue: queue}, names: migration.Of(queue), exit: topology.DelayPlan(queue),
+		session: s, Retirement: Retirement{Queue: queue}, names: migration.Of(queue), exit: delayplan.Exit(queue),
 		into: opts.Into, postfix: cmp.Or(c.DeadLetter.Postfix, ".dlq"),
 	}
 	err = inTurn(ctx, r.check, r.survey)
@@ -116,7 +118,7 @@ func (r *retirement) deadLettersTo(name string) string {
 
 func (r *retirement) check(ctx context.Context) error {
 	switch source := r.deadLettersTo(r.Queue); {
-	case topology.IsDelayName(r.Queue) || topology.IsDelayName(r.into):
+	case ladder.Owns(r.Queue) || ladder.Owns(r.into):
 		return fmt.Errorf("%w: the delay queues are shared by all services; name the queue that they serve", ErrRefused)
 	case r.into == r.Queue || r.into == r.Queue+r.postfix:
 		return fmt.Errorf("%w: %q is retired too, so it cannot take the messages", ErrRefused, r.into)
@@ -222,13 +224,13 @@ func (r *retirement) redirectRetries(ctx context.Context) error {
 	if r.Retries == "" {
 		return nil
 	}
-	if err := topology.DelayPlan().Declare(ctx, r.broker); err != nil { // with Unclaimed, which the first release lacks
+	if err := delayplan.Ladder().Declare(ctx, r.broker); err != nil { // with Unclaimed, which the first release lacks
 		return err
 	}
 	if r.into == "" {
 		return r.unbind(r.exit.Bindings...)(ctx)
 	}
-	other := topology.DelayPlan(r.into)
+	other := delayplan.Exit(r.into)
 	forward := r.exit.Bindings[0]
 	forward.Queue = other.Queues[0].Name
 	return inTurn(ctx, r.ensure(*other), r.bind(forward), r.unbind(r.exit.Bindings...),

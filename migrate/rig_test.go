@@ -13,6 +13,7 @@ import (
 
 	"github.com/warren/warren/broker"
 	"github.com/warren/warren/broker/memory"
+	"github.com/warren/warren/internal/ladder"
 	"github.com/warren/warren/internal/management"
 	rt "github.com/warren/warren/internal/rabbittest"
 	"github.com/warren/warren/migrate"
@@ -165,7 +166,7 @@ func (r rig) isTidy(c topology.Config, others ...topology.BindingSpec) {
 	}
 	describe := func(bindings []topology.BindingSpec) (names []string) {
 		for _, b := range bindings {
-			if !topology.IsDelayName(b.Exchange) || strings.Contains(b.Queue, "billing") {
+			if !ladder.Owns(b.Exchange) || strings.Contains(b.Queue, "billing") {
 				names = append(names, management.BindingName(b))
 			}
 		}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/warren/warren/broker"
+	"github.com/warren/warren/internal/ladder"
 	"github.com/warren/warren/internal/migration"
 	"github.com/warren/warren/internal/resend"
 	"github.com/warren/warren/internal/wait"
@@ -275,7 +276,7 @@ func (t *transfer) send(ctx context.Context, batch []*broker.Delivery) (refused 
 // copyOf returns d as it is sent again. Unlike a forwarded message, it keeps its
 // attempts and its record of failure.
 func (t *transfer) copyOf(d *broker.Delivery) *broker.Message {
-	if topology.IsDelayName(d.Exchange) { // a retry that came here in place of its queue's exit
+	if ladder.Owns(d.Exchange) { // a retry that came here in place of its queue's exit
 		return resend.Unchanged(&d.Message, t.progress.Queue)
 	}
 	m := d.Message

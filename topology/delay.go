@@ -23,25 +23,10 @@ const (
 	overdue     = delayPrefix + "overdue"
 )
 
-// IsDelayName reports whether name belongs to one of the delay objects.
-func IsDelayName(name string) bool { return ladder.Owns(name) }
-
 // DelayRoute returns the exchange and routing key that bring a message to queue
 // after d, which must be positive and at most [MaxDelay].
 func DelayRoute(queue string, d time.Duration) (exchange, routingKey string) {
 	return ladder.Route(queue, d)
-}
-
-// DelayPlan returns the objects that [DelayRoute] relies on: with no queues the
-// shared ladder, and otherwise the exits to those queues. A resolved [Config]
-// already includes them for its own queues.
-func DelayPlan(queues ...string) *Plan {
-	p := &Plan{}
-	if len(queues) == 0 {
-		p.addLadder(false)
-	}
-	p.addExits(false, queues...)
-	return p
 }
 
 func ladderPlan() *Plan {

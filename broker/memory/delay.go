@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/warren/warren/internal/ladder"
 	"github.com/warren/warren/topology"
 )
 
@@ -54,19 +55,18 @@ func (v *vhost) release() {
 // redirect routes a due message through the delay objects, if they are declared and
 // its queue's exit was unbound or deleted, as when the queue is migrated or retired.
 func (v *vhost) redirect(m *message) (redirected bool) {
-	toExit := topology.DelayPlan(m.RoutingKey).Bindings[0]
-	due, exit := v.exchanges[toExit.Exchange], v.queues[toExit.Queue]
+	due, exit := v.exchanges[ladder.Due], v.queues[ladder.ExitName(m.RoutingKey)]
 	if due == nil {
 		return false
 	}
-	bindings := due.bindings[toExit.RoutingKey]
+	bindings := due.bindings[ladder.ExitKey(m.RoutingKey)+".#"]
 	neverNeeded := exit == nil && len(bindings) == 0 && v.queues[m.RoutingKey] != nil // RabbitMQ would have got one on first use
 	if neverNeeded || slices.ContainsFunc(bindings, func(to binding) bool { return to.queue == exit }) {
 		return false
 	}
 	out := *m
-	_, out.RoutingKey = topology.DelayRoute(m.RoutingKey, topology.DelayStep)
-	out.Exchange = toExit.Exchange
+	_, out.RoutingKey = ladder.Route(m.RoutingKey, topology.DelayStep)
+	out.Exchange = ladder.Due
 	v.forward(&v.delays.redirected, &out)
 	return true
 }

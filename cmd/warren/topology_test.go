@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/warren/warren/broker"
+	"github.com/warren/warren/internal/delayplan"
+	"github.com/warren/warren/internal/ladder"
 	"github.com/warren/warren/internal/management"
 	"github.com/warren/warren/internal/rabbittest"
 	"github.com/warren/warren/topology"
@@ -38,7 +40,7 @@ bindings:
 func released(t *testing.T) (sh shell, v *rabbittest.VHost, api string) {
 	v, sh = rabbittest.NewVHost(t), shell{t: t}
 	t.Setenv("AMQP_URL", v.URL)
-	rabbittest.Must(t, topology.DelayPlan().Declare(t.Context(), rabbittest.Dial(t, v.URL)))
+	rabbittest.Must(t, delayplan.Ladder().Declare(t.Context(), rabbittest.Dial(t, v.URL)))
 	sh.run("topology apply -f "+sh.file("first.yml", firstRelease), 0)
 	return sh, v, " --management-url " + v.ManagementURL()
 }
@@ -88,7 +90,7 @@ func TestAStrandedRetryShows(t *testing.T) {
 // waitingFor is a message that is already in the delay queues.
 func waitingFor(queue string) *broker.Message {
 	m := &broker.Message{}
-	m.Exchange, m.RoutingKey = topology.DelayRoute(queue, time.Millisecond)
+	m.Exchange, m.RoutingKey = ladder.Route(queue, time.Millisecond)
 	return m
 }
 

@@ -16,8 +16,8 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/warren/warren/internal/field"
+	"github.com/warren/warren/internal/ladder"
 	"github.com/warren/warren/internal/settings"
-	"github.com/warren/warren/topology"
 )
 
 // MaxSize is the largest export that is read.
@@ -125,7 +125,7 @@ func (e *export) keep(vhost string) error {
 	}
 	e.delayed = map[string]bool{}
 	for _, q := range e.Queues {
-		if cmp.Or(q.VHost, vhost) == vhost && topology.IsDelayName(q.Name) {
+		if cmp.Or(q.VHost, vhost) == vhost && ladder.Owns(q.Name) {
 			e.delayed[field.Text(q.Arguments[deadLetterKey])] = true
 		}
 	}
@@ -141,6 +141,6 @@ func (e *export) keep(vhost string) error {
 }
 
 func generated(name string) bool {
-	return topology.IsDelayName(name) || strings.HasPrefix(name, "warren.migrating") || strings.Contains(name, ".warren-") ||
+	return ladder.Owns(name) || strings.HasPrefix(name, "warren.migrating") || strings.Contains(name, ".warren-") ||
 		strings.HasPrefix(name, "amq.gen-")
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/warren/warren/internal/field"
+	"github.com/warren/warren/internal/ladder"
 	"github.com/warren/warren/internal/migration"
 	"github.com/warren/warren/topology"
 )
@@ -177,7 +178,7 @@ func (s *State) auditExits() (findings []Finding) {
 		target := field.Text(s.Queues[name].Arguments["x-dead-letter-routing-key"])
 		_, exists := s.Queues[target]
 		_, migrating := s.Exchanges[migration.Of(target).Unfinished]
-		if topology.IsDelayName(name) && target != "" && !exists && !migrating {
+		if ladder.Owns(name) && target != "" && !exists && !migrating {
 			findings = append(findings, Finding{
 				Kind: "queue", Name: name, Problem: fmt.Sprintf("holds any retries of %q, which does not exist", target),
 				Remedy: "warren topology retire " + quote(target),

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/warren/warren/broker"
+	"github.com/warren/warren/internal/ladder"
 	"github.com/warren/warren/internal/wait"
 	"github.com/warren/warren/topology"
 )
@@ -58,11 +59,10 @@ func Resend(ctx context.Context, b broker.Broker) (err error) {
 }
 
 func resend(ctx context.Context, b broker.Publisher, from broker.Settler, batch []*broker.Delivery) error {
-	due := topology.DelayPlan(topology.Unclaimed).Bindings[0].Exchange
 	copies := make([]*broker.Message, len(batch))
 	for i, d := range batch {
 		m := d.Message
-		m.Exchange, m.Queue = due, "" // with Queue set, it would lose its attempts
+		m.Exchange, m.Queue = ladder.Due, "" // with Queue set, it would lose its attempts
 		copies[i] = &m
 	}
 	failures := broker.PublishEach(ctx, b, copies...)
