@@ -11,6 +11,7 @@ import (
 	"net/url"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -39,15 +40,16 @@ func (l *logBuffer) has(text string) bool {
 }
 
 // forward makes the broker at target appear at address until the test ends.
-func forward(t *testing.T, address, target string) {
-	serveAt(t, address, func(client net.Conn) {
+// It counts the broker's answers, and returns the address.
+func forward(t *testing.T, address, target string, answers *atomic.Int64) string {
+	return serveAt(t, address, func(client net.Conn) {
 		server, err := net.Dial("tcp", target)
 		if err != nil {
 			return
 		}
 		var copying sync.WaitGroup
 		defer copying.Wait()
-		copying.Go(func() { _, _ = io.Copy(client, server); _ = client.Close() })
+		copying.Go(func() { _, _ = io.Copy(writeCounter{client, answers}, server); _ = client.Close() })
 		_, _ = io.Copy(server, client)
 		_ = server.Close()
 	})
@@ -91,7 +93,7 @@ func TestAServiceCanStartBeforeItsBroker(t *testing.T) {
 		t.Errorf("Publish with no broker: %v", err)
 	}
 
-	forward(t, address, u.Host)
+	forward(t, address, u.Host, new(atomic.Int64))
 	shows("wrong username or password")
 	v.Do(http.MethodPut, "users/"+user, map[string]string{"password": "not yet right", "tags": ""})
 	rt.Receive(t, r.Ready())

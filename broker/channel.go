@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -55,6 +56,27 @@ func (s *session) openTxChannel() (channel, error) {
 		err = ch.Tx()
 	}
 	return ch, err
+}
+
+// command asks something of the broker without waiting for its answer.
+type command func(*amqp.Channel) error
+
+// pipeline sends commands, and then makes the call last. The broker takes them in
+// order and closes the channel at the first that fails, so nil means that all worked.
+func (s *session) pipeline(ch channel, commands []command, last func() error) error {
+	// The client may write a command just after it has agreed to close the channel,
+	// and the broker answers that by closing the connection. So nothing leaves
+	// until all is written. The last call blocks, and gets a moment to write.
+	release := s.sock.holdBack()
+	var err error
+	for _, send := range commands {
+		err = cmp.Or(err, send(ch.Channel))
+	}
+	time.AfterFunc(time.Millisecond, release)
+	if err = cmp.Or(err, last()); err != nil && ch.IsClosed() {
+		return ch.reason()
+	}
+	return err
 }
 
 // explainChannelRefusal recognises the limits on the channels of a user and of a

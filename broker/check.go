@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -48,14 +49,7 @@ func (s *session) check(ctx context.Context, m *Message) error {
 			cancel()
 		}
 	})
-	_, err := borrow(ctx, s.checks, func(ch channel) (struct{}, error) {
-		_ = ch.Publish(to.exchange, key, false, false, blank) // a failure shows in the rollback
-		err := ch.TxRollback()
-		if err != nil && ch.IsClosed() {
-			err = ch.reason()
-		}
-		return struct{}{}, err
-	})
+	err := s.checks.run(ctx, func(ch *amqp.Channel) error { return ch.Publish(to.exchange, key, false, false, blank) })
 	if errors.Is(err, context.Canceled) && s.alarm.Load() != alarm {
 		return ErrBlocked
 	} else if err != nil {
@@ -63,6 +57,66 @@ func (s *session) check(ctx context.Context, m *Message) error {
 	}
 	s.publishers.noteAccepted(to, len(blank.Body))
 	return nil
+}
+
+// checker runs publishing commands in transactions that it rolls back. Those that
+// wait for a channel at the same time share a transaction, and so a round trip.
+type checker struct {
+	*callPool
+
+	mu      sync.Mutex
+	waiting *checkGroup // the group that has not been sent yet, if any
+}
+
+type checkGroup struct {
+	commands []command
+	done     chan struct{}
+	err      error
+}
+
+func (c *checker) run(ctx context.Context, publish command) error {
+	c.mu.Lock()
+	g := c.waiting
+	if g == nil || len(g.commands) == maxPipelined {
+		g = &checkGroup{done: make(chan struct{})}
+		if !c.s.spawn(func() { c.runGroup(g) }) {
+			c.mu.Unlock()
+			return amqp.ErrClosed
+		}
+		c.waiting = g
+	}
+	g.commands = append(g.commands, publish)
+	c.mu.Unlock()
+
+	if err := c.s.await(ctx, g.done); err != nil {
+		return err
+	}
+	if g.err == nil || len(g.commands) == 1 || errors.Is(g.err, errChannelLimit) {
+		return g.err
+	}
+	return c.rollBack(ctx, func() []command { return []command{publish} }) // alone, to learn whether it was the one refused
+}
+
+func (c *checker) runGroup(g *checkGroup) {
+	defer close(g.done)
+	take := func() []command {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if c.waiting == g {
+			c.waiting = nil
+		}
+		return g.commands
+	}
+	g.err = c.rollBack(c.s.life, take)
+	take() // in case it got no channel
+}
+
+// rollBack asks for the commands once it has a channel for them.
+func (c *checker) rollBack(ctx context.Context, commands func() []command) error {
+	_, err := borrow(ctx, c.callPool, func(ch channel) (struct{}, error) {
+		return struct{}{}, c.s.pipeline(ch, commands(), ch.TxRollback)
+	})
+	return err
 }
 
 // isDirectReply reports whether a message goes to a caller that uses direct reply-to.

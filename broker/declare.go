@@ -113,12 +113,16 @@ func (c *Conn) DeleteEmptyQueue(ctx context.Context, name string) error {
 	return err
 }
 
-func (c *Conn) manageBinding(ctx context.Context, b topology.BindingSpec, f func(*amqp.Channel, amqp.Table) error) error {
-	if err := checkName("binding from exchange", cmp.Or(b.Exchange, topology.DefaultExchangeName)); err != nil {
-		return err
-	}
+func checkBinding(b topology.BindingSpec) error {
 	if len(b.RoutingKey) > field.MaxName || !utf8.ValidString(b.RoutingKey) {
 		return fmt.Errorf("binding with key %.64q: a key must be at most %d bytes of UTF-8", b.RoutingKey, field.MaxName)
+	}
+	return checkName("binding from exchange", cmp.Or(b.Exchange, topology.DefaultExchangeName))
+}
+
+func (c *Conn) manageBinding(ctx context.Context, b topology.BindingSpec, f func(*amqp.Channel, amqp.Table) error) error {
+	if err := checkBinding(b); err != nil {
+		return err
 	}
 	kind := fmt.Sprintf("binding from %q to", b.Exchange)
 	return c.manage(ctx, kind, cmp.Or(b.Queue, b.ToExchange), b.Arguments, f)
@@ -151,12 +155,18 @@ func (c *Conn) InspectQueue(ctx context.Context, name string) (topology.QueueSta
 	return topology.QueueState{Messages: q.Messages, Consumers: q.Consumers}, err
 }
 
-func (c *Conn) manage(ctx context.Context, kind, name string, args map[string]any, f func(*amqp.Channel, amqp.Table) error) error {
+// checkObject refuses a name or arguments that cannot be sent, and returns the arguments as they are sent.
+func checkObject(kind, name string, args map[string]any) (amqp.Table, error) {
 	table, size, err := field.Normalize[amqp.Table, amqp.Decimal](args)
 	if size > defaultFrameSize/2 {
 		err = errors.New("its arguments are too large")
 	}
-	if err = cmp.Or(checkName(kind, name), describe(kind, name, err)); err != nil {
+	return table, cmp.Or(checkName(kind, name), describe(kind, name, err))
+}
+
+func (c *Conn) manage(ctx context.Context, kind, name string, args map[string]any, f func(*amqp.Channel, amqp.Table) error) error {
+	table, err := checkObject(kind, name, args)
+	if err != nil {
 		return err
 	}
 	_, err = do(ctx, c.consuming, func(s *session) (struct{}, error) {

@@ -29,7 +29,7 @@ type session struct {
 	alarm            atomic.Pointer[alarm]
 
 	calls          *callPool // for declarations
-	checks         *callPool // in transaction mode
+	checks         *checker
 	publishers     *publishPool
 	channelsScarce *atomic.Bool // the Conn's
 
@@ -57,7 +57,7 @@ func newSession(d *dialled, config *Config, channelsScarce *atomic.Bool) *sessio
 	}
 	s.version, _ = d.conn.Properties["version"].(string)
 	s.life, s.end = context.WithCancel(context.Background())
-	s.calls, s.checks, s.publishers = newCallPool(s, s.openChannel), newCallPool(s, s.openTxChannel), newPublishPool(s)
+	s.calls, s.checks, s.publishers = newCallPool(s, s.openChannel), &checker{callPool: newCallPool(s, s.openTxChannel)}, newPublishPool(s)
 	s.alarm.Store(&alarm{changed: make(chan struct{})})
 	s.login.Store(d.login)
 	return s

@@ -37,6 +37,7 @@ type socket struct {
 	wake    chan struct{}
 	failed  chan struct{}
 	flushed sync.WaitGroup
+	held    sync.RWMutex // read-locked by holdBack
 
 	mu      sync.Mutex
 	pending []byte
@@ -106,6 +107,12 @@ func (s *socket) full() <-chan struct{} {
 	return s.drained
 }
 
+// holdBack keeps what is written from being sent until release is called.
+func (s *socket) holdBack() (release func()) {
+	s.held.RLock()
+	return s.held.RUnlock
+}
+
 func (s *socket) flush() {
 	var batch []byte
 	for {
@@ -118,7 +125,9 @@ func (s *socket) flush() {
 		if cap(batch) > keptBuffer {
 			batch = nil
 		}
+		s.held.Lock()
 		s.mu.Lock()
+		s.held.Unlock()
 		batch, s.pending = s.pending, batch[:0]
 		if s.drained != nil {
 			close(s.drained)

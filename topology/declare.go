@@ -64,6 +64,21 @@ func (p *Plan) compare(ctx context.Context, d Declarer, thorough bool) []Finding
 // Declare is the function [Declare] for a resolved plan.
 func (p *Plan) Declare(ctx context.Context, d Declarer) error {
 	p = p.Without(p.migrating(ctx, d)...)
+	var err error
+	if p.redeclared(ctx, d) {
+		nothingMissing := make([]Finding, len(p.Exchanges)+len(p.Queues))
+		p.createWithUnclaimed(ctx, d, nothingMissing)
+		err = p.unbindRetired(ctx, d)
+	} else {
+		err = p.declareOneByOne(ctx, d)
+	}
+	if i := slices.IndexFunc(p.Exchanges, func(e ExchangeSpec) bool { return e.Role == RoleDelay }); i >= 0 && err == nil {
+		d.AdoptDelays(p.Exchanges[i].External)
+	}
+	return err
+}
+
+func (p *Plan) declareOneByOne(ctx context.Context, d Declarer) error {
 	findings := p.compare(ctx, d, true)
 	if err := problems(ctx, findings); err != nil {
 		return err
@@ -73,13 +88,7 @@ func (p *Plan) Declare(ctx context.Context, d Declarer) error {
 		removeHalfLadder(ctx, d, findings)
 		return err
 	}
-	if err := p.bind(ctx, d, findings); err != nil {
-		return err
-	}
-	if i := slices.IndexFunc(p.Exchanges, func(e ExchangeSpec) bool { return e.Role == RoleDelay }); i >= 0 {
-		d.AdoptDelays(p.Exchanges[i].External)
-	}
-	return nil
+	return p.bind(ctx, d, findings)
 }
 
 // Repair creates what has gone missing since p was declared, and returns its
