@@ -175,7 +175,11 @@ func TestAckedJobThatWaitsForItsTurnAgainIsKept(t *testing.T) {
 		stop := rabbittest.Run(t, r)
 		seen.Await(t, 1)
 		rabbittest.Must(t, stop())
-		g.Left(1, 0)
+
+		next := g.Router()
+		next.Handle(g.Queue, &seen, warren.OrderBy(orderKey))
+		rabbittest.Run(t, next)
+		routetest.Equal(t, seen.Await(t, 2), "slow", "requeued")
 	})
 }
 

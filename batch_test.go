@@ -127,7 +127,7 @@ func TestBatchGivesEachMessageItsOwnOutcome(t *testing.T) {
 	}
 }
 
-func TestBatchFailsAsAWhole(t *testing.T) {
+func TestBatchThatAlwaysFailsGivesEachMessageTheCause(t *testing.T) {
 	for cause, fail := range map[string]func() error{
 		"disk full":                 func() error { return errors.New("disk full") },
 		"panic: oops":               func() error { panic("oops") },
@@ -176,7 +176,6 @@ func TestBatchMistakesFailAtTheStart(t *testing.T) {
 		{"positive Size and Wait", warren.Batch{Wait: time.Second}, nil},
 		{"Prefetch(9) is below the 10", ten, []warren.RouteOption{warren.Prefetch(9)}},
 		{"the broker's limit", ten, []warren.RouteOption{warren.Concurrency(7000)}},
-		{"cannot keep OrderBy", ten, []warren.RouteOption{warren.Concurrency(2), warren.OrderBy(orderKey)}},
 	} {
 		r := routetest.Memory(t, topology.Queue{}).Router()
 		r.HandleBatch("q", c.batch, batchNote(nil), c.opts...)

@@ -2,28 +2,26 @@ package warren
 
 import (
 	"context"
-	"errors"
+	"log/slog"
 
+	"github.com/warren/warren/broker"
+	"github.com/warren/warren/internal/consume"
 	"github.com/warren/warren/topology"
 )
 
 // The causes, as context.Cause gives them, of a handler's context ending.
 var (
 	// ErrDrainTimeout means that the router is shutting down and has waited long enough.
-	ErrDrainTimeout = errors.New("the drain timeout has passed")
+	ErrDrainTimeout = consume.ErrDrainTimeout
 	// ErrDeliveryLost means that the broker has taken the delivery back and will deliver it again.
-	ErrDeliveryLost = errors.New("the broker has taken the delivery back")
+	ErrDeliveryLost = consume.ErrDeliveryLost
 )
 
-type (
-	messageKey struct{}
-	jobKey     struct{}
-	batchKey   struct{}
-)
+type routeKey struct{}
 
 // MessageFrom returns the message being handled, or nil outside a handler.
 func MessageFrom(ctx context.Context) *Message {
-	m, _ := ctx.Value(messageKey{}).(*Message)
+	m, _ := ctx.Value(consume.MessageKey{}).(*Message)
 	return m
 }
 
@@ -34,12 +32,15 @@ type RouteInfo struct {
 	Prefetch    int  // 0 unless the route fixes it
 	BatchSize   int  // 0 unless the route takes batches
 	Ordered     bool // see OrderBy
+
+	Broker broker.Broker // the router's
+	Logger *slog.Logger  // the router's, with the queue's name
 }
 
 // RouteFrom returns the route of the message being handled, if a router delivered it.
 func RouteFrom(ctx context.Context) (RouteInfo, bool) {
-	if j, ok := ctx.Value(jobKey{}).(*job); ok {
-		return j.sub.route.info, true
+	if info, ok := ctx.Value(routeKey{}).(*RouteInfo); ok {
+		return *info, true
 	}
 	return RouteInfo{}, false
 }
@@ -48,25 +49,11 @@ func RouteFrom(ctx context.Context) (RouteInfo, bool) {
 // messages, for a shutdown or a pause. Code that is only waiting its turn should
 // then return [Requeue] and not use up the drain timeout. Outside a router the
 // channel is nil.
-func Stopping(ctx context.Context) <-chan struct{} {
-	if j, ok := ctx.Value(jobKey{}).(*job); ok {
-		return j.sub.intake.Done()
-	}
-	return nil
-}
+func Stopping(ctx context.Context) <-chan struct{} { return consume.Stopping(ctx) }
 
 // Ack acknowledges the message being handled, or the whole batch, before the
 // handler returns. It is for jobs that outlast the broker's consumer timeout.
 // From then on a crash loses the message, and a lost connection does not cancel
 // the handler. An error that the handler returns is still retried or
 // dead-lettered. Calling Ack again, or outside a router, does nothing.
-func Ack(ctx context.Context) error {
-	jobs, _ := ctx.Value(batchKey{}).([]*job)
-	if j, ok := ctx.Value(jobKey{}).(*job); ok && jobs == nil {
-		jobs = []*job{j}
-	}
-	if len(jobs) == 0 {
-		return nil
-	}
-	return jobs[0].sub.ackEarly(ctx, jobs)
-}
+func Ack(ctx context.Context) error { return consume.AckNow(ctx) }

@@ -12,8 +12,8 @@ type Message = broker.Message
 // Handler handles one delivery. Its error picks the outcome: see [OutcomeOf].
 //
 // The message is the handler's own to change or keep; retries and dead letters
-// are made from the delivery as it arrived. The context is cancelled if the
-// broker takes the delivery back, or if shutdown runs out of time.
+// are made from the delivery as it arrived. The context ends when Handle
+// returns, and earlier if the broker takes the delivery back or shutdown runs out of time.
 type Handler interface {
 	Handle(ctx context.Context, m *Message) error
 }

@@ -7,12 +7,16 @@ import (
 	"time"
 
 	"github.com/warren/warren/broker"
+	"github.com/warren/warren/internal/consume"
 )
 
 // Health is the state of a router at one moment. It holds no password or body.
 type Health struct {
-	// Ready is true while every route is consuming or paused and nothing is wrong.
-	Ready      bool          `json:"ready"`
+	// Ready is true from when the routes have started until shutdown begins, while nothing is wrong.
+	Ready bool `json:"ready"`
+	// Live is false when only a restart would help: Run has returned, or a route is Hung.
+	Live bool `json:"live"`
+
 	Connection broker.Status `json:"connection"`
 	// Topology says what is missing and cannot be declared.
 	Topology string        `json:"topology,omitempty"`
@@ -24,12 +28,19 @@ type RouteState string
 
 // The states of a route.
 const (
-	RouteStarting     RouteState = "starting"
-	RouteConsuming    RouteState = "consuming"
-	RoutePaused       RouteState = "paused"
-	RouteReconnecting RouteState = "reconnecting"
-	RouteStopped      RouteState = "stopped"
+	RouteStarting     = RouteState(consume.Starting)
+	RouteStandby      = RouteState(consume.Standby) // it waits for its turn on the queue
+	RouteConsuming    = RouteState(consume.Consuming)
+	RouteThrottled    = RouteState(consume.Throttled) // see Throttle
+	RouteDraining     = RouteState(consume.Draining)  // it lets handlers finish before it gives up its consumer
+	RoutePaused       = RouteState(consume.Paused)
+	RouteReconnecting = RouteState(consume.Reconnecting)
+	RouteStopped      = RouteState(consume.Stopped)
 )
+
+var routeStates = []RouteState{
+	RouteStarting, RouteStandby, RouteConsuming, RouteThrottled, RouteDraining, RoutePaused, RouteReconnecting, RouteStopped,
+}
 
 // RouteHealth is the state of one route.
 type RouteHealth struct {
@@ -38,10 +49,18 @@ type RouteHealth struct {
 	State RouteState `json:"state"`
 	Since time.Time  `json:"since"`
 
+	// Waiting says why the route starts no messages, if it is not just busy or idle.
+	Waiting string `json:"waiting,omitempty"`
+
 	Window    int       `json:"window"`             // the most it may hold
 	InFlight  int       `json:"inFlight"`           // messages it holds
-	Stuck     int       `json:"stuck"`              // of those, how many wait on a copy that the broker refuses
+	Bytes     int64     `json:"bytes"`              // what they count against the MemoryLimit
+	Stuck     int       `json:"stuck"`              // how many of them wait on a copy that the broker refuses
 	BusySince time.Time `json:"busySince,omitzero"` // when the longest-running handler began
+	DueAt     time.Time `json:"dueAt,omitzero"`     // when a throttle, or the next wait of a held message, ends
+
+	// Hung is true when handlers that ignore their cancelled context hold every worker.
+	Hung bool `json:"hung,omitempty"`
 
 	// LastError stays after the route has recovered.
 	LastError   string    `json:"lastError,omitempty"`
@@ -50,37 +69,31 @@ type RouteHealth struct {
 
 // Health reports the router's state. It does not wait on the broker.
 func (r *Router) Health() Health {
-	h := Health{Connection: r.broker.Status(), Routes: []RouteHealth{}}
-	h.Topology = r.reconciler.Problem()
+	h := Health{Connection: r.broker.Status(), Topology: r.reconciler.Problem(), Routes: []RouteHealth{}}
+	h.Live = !closed(r.stopped)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	select {
-	case <-r.ready:
-		h.Ready = !r.stopped && h.Connection.Connected && h.Connection.Blocked == "" && h.Topology == ""
-	default:
-	}
+	h.Ready = closed(r.ready) && r.running.Err() == nil && h.Connection.Connected && h.Connection.Blocked == "" && h.Topology == ""
 	for _, rt := range r.routes {
 		route := rt.health()
-		if r.stopped {
+		if closed(r.stopped) {
 			route.State = RouteStopped
 		}
-		h.Ready = h.Ready && (route.State == RouteConsuming || route.State == RoutePaused) && route.Stuck == 0
+		h.Ready = h.Ready && route.State != RouteReconnecting && route.Stuck == 0 && !route.Hung
+		h.Live = h.Live && !route.Hung
 		h.Routes = append(h.Routes, route)
 	}
 	return h
 }
 
-// HealthHandler serves [Router.Health] as JSON, for readiness probes: the status
-// is 200 if it is Ready and 503 if not. On a path that ends in /live or /livez
-// it is 503 only once Run has returned, as a restart does not cure an outage.
+// HealthHandler serves [Router.Health] as JSON, for probes. The status is 200 if
+// it is Ready and 503 if not. On a path that ends in /live or /livez, Live decides.
 func (r *Router) HealthHandler() http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		h := r.Health()
 		ok := h.Ready
 		if probe := path.Base(req.URL.Path); probe == "live" || probe == "livez" {
-			r.mu.Lock()
-			ok = !r.stopped
-			r.mu.Unlock()
+			ok = h.Live
 		}
 		w.Header().Set("Content-Type", "application/json")
 		w.Header().Set("Cache-Control", "no-store")
@@ -91,54 +104,28 @@ func (r *Router) HealthHandler() http.Handler {
 	})
 }
 
+// health describes rt. The caller holds the router's lock.
 func (rt *route) health() RouteHealth {
-	rt.mu.Lock()
-	defer rt.mu.Unlock()
-	h := rt.status
-	h.InFlight, h.Stuck = rt.backlog.size+rt.backlog.settling, rt.stuck
-	if rt.paused && h.State != RouteStopped {
-		h.State, h.Since = RoutePaused, rt.pausedAt
-	}
-	if rt.sub != nil {
-		h.Window = rt.sub.consumer.Window()
-	}
-	for _, w := range rt.workers {
-		h.InFlight += len(w.jobs)
-		if len(w.jobs) > 0 && (h.BusySince.IsZero() || w.since.Before(h.BusySince)) {
-			h.BusySince = w.since
+	if rt.engine == nil {
+		h := RouteHealth{ID: rt.id, State: RouteStarting, Since: rt.registered}
+		if rt.paused {
+			h.State = RoutePaused
 		}
+		return h
 	}
-	return h
-}
-
-// setState logs a change of state, or of its reason.
-func (rt *route) setState(state RouteState, err error) {
-	rt.mu.Lock()
-	was := rt.status
-	if was.State != state {
-		rt.status.State, rt.status.Since = state, time.Now()
-	}
-	if err != nil {
-		rt.status.LastError, rt.status.LastErrorAt = brief(err), time.Now()
-	}
-	rt.mu.Unlock()
-	switch {
-	case err != nil && (was.State != state || was.LastError != brief(err)):
-		rt.log.Warn("warren: route interrupted", "error", brief(err))
-	case state == RouteConsuming && was.State == RouteReconnecting:
-		rt.log.Info("warren: route resumed")
+	s := rt.engine.Status()
+	return RouteHealth{
+		ID: rt.id, Queue: rt.info.Queue.Name, State: RouteState(s.State), Since: s.Since, Waiting: s.Waiting,
+		Window: s.Window, InFlight: s.InFlight, Bytes: s.Bytes, Stuck: s.Stuck, BusySince: s.BusySince, DueAt: s.DueAt,
+		Hung: s.Hung >= rt.info.Concurrency, LastError: s.LastError, LastErrorAt: s.LastErrorAt,
 	}
 }
 
-// noteStuck counts a copy that the broker refused, until done is called.
-func (rt *route) noteStuck(err error) (done func()) {
-	var first bool
-	rt.locked(func() {
-		rt.stuck++
-		first, rt.status.LastError, rt.status.LastErrorAt = rt.stuck == 1, brief(err), time.Now()
-	})
-	if first {
-		rt.log.Error("warren: a retry or dead letter cannot be sent; holding the message and trying again", "error", brief(err))
+func closed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
 	}
-	return func() { rt.locked(func() { rt.stuck-- }) }
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/warren/warren/internal/body"
+	"github.com/warren/warren/internal/consume"
 )
 
 // JSON returns a handler that decodes the body into a T for f. It follows what
@@ -48,7 +49,7 @@ func (d decoder[T, Into]) Handle(ctx context.Context, m *Message) error {
 		return Permanent(err)
 	}
 	if MessageFrom(ctx) != m { // middleware passed on another, or there is no router
-		ctx = context.WithValue(ctx, messageKey{}, m)
+		ctx = context.WithValue(ctx, consume.MessageKey{}, m)
 	}
 	return d.f(ctx, v)
 }

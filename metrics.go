@@ -21,6 +21,7 @@ const inspectAtOnce, inspectTimeout = 8, 2 * time.Second
 type gauges struct {
 	ready, connected, blocked, reconnects metric.Int64Observable
 	state, inFlight, window, stuck, busy  metric.Int64Observable
+	bytes                                 metric.Int64Observable
 	messages, consumers, deadLetters      metric.Int64Observable
 }
 
@@ -51,6 +52,7 @@ func (r *Router) observe() (stop func()) {
 
 		state:    gauge("warren.route.state", "", "1 for the state that a route is in, and 0 for the others."),
 		inFlight: gauge("warren.route.in_flight", "{message}", "Messages that this process holds."),
+		bytes:    gauge("warren.route.memory", "By", "What those messages count against the memory limit."),
 		window:   gauge("warren.route.window", "{message}", "The most messages that this process may hold."),
 		stuck:    gauge("warren.route.stuck", "{message}", "Messages whose retry or dead letter the broker refuses."),
 		busy:     gauge("warren.route.busy", "s", "How long the longest-running handler has run."),
@@ -82,7 +84,7 @@ func (g *gauges) observeHealth(o metric.Observer, h Health) {
 	o.ObserveInt64(g.reconnects, int64(h.Connection.Reconnects))
 	for _, route := range h.Routes {
 		queue := queueLabel(route.Queue)
-		for _, state := range []RouteState{RouteStarting, RouteConsuming, RoutePaused, RouteReconnecting, RouteStopped} {
+		for _, state := range routeStates {
 			o.ObserveInt64(g.state, oneIf(route.State == state), queue, metric.WithAttributes(attribute.String("warren.state", string(state))))
 		}
 		var busy time.Duration
@@ -91,25 +93,37 @@ func (g *gauges) observeHealth(o metric.Observer, h Health) {
 		}
 		o.ObserveInt64(g.busy, int64(busy.Seconds()), queue)
 		o.ObserveInt64(g.inFlight, int64(route.InFlight), queue)
+		o.ObserveInt64(g.bytes, route.Bytes, queue)
 		o.ObserveInt64(g.window, int64(route.Window), queue)
 		o.ObserveInt64(g.stuck, int64(route.Stuck), queue)
 	}
 }
 
 func (g *gauges) observeQueues(ctx context.Context, o metric.Observer, r *Router) {
-	work, dead := map[string]bool{}, map[string]bool{}
-	for _, rt := range r.routes {
+	routes, work, dead := r.presentRoutes(), map[string]bool{}, map[string]bool{}
+	for _, rt := range routes {
 		work[rt.info.Queue.Name] = true
+		for _, partition := range rt.info.Queue.PartitionQueues() {
+			work[partition.Name] = true
+		}
 		if to := rt.info.Queue.DeadLetter; to != nil && to.Queue != "" {
 			dead[to.Queue] = true
 		}
 	}
-	for name, state := range inspectAll(ctx, r.broker, work, dead) {
-		if work[name] {
-			o.ObserveInt64(g.messages, int64(state.Messages), queueLabel(name))
-			o.ObserveInt64(g.consumers, int64(state.Consumers), queueLabel(name))
+	states := inspectAll(ctx, r.broker, work, dead)
+	for _, rt := range routes {
+		total, known := states[rt.info.Queue.Name]
+		for _, partition := range rt.info.Queue.PartitionQueues() {
+			state, ok := states[partition.Name]
+			total.Messages, known = total.Messages+state.Messages, known && ok
 		}
-		if dead[name] {
+		if known {
+			o.ObserveInt64(g.messages, int64(total.Messages), queueLabel(rt.info.Queue.Name))
+			o.ObserveInt64(g.consumers, int64(total.Consumers), queueLabel(rt.info.Queue.Name))
+		}
+	}
+	for name := range dead {
+		if state, known := states[name]; known {
 			o.ObserveInt64(g.deadLetters, int64(state.Messages), queueLabel(name))
 		}
 	}

@@ -15,6 +15,11 @@ func Logger(l *slog.Logger) Option { return func(r *Router) { r.logger = l } }
 // their contexts are cancelled. The default is 20 seconds.
 func DrainTimeout(d time.Duration) Option { return func(r *Router) { r.drainTimeout = d } }
 
+// MemoryLimit bounds the bytes of the messages that all of the router's routes hold
+// together, though each may always hold one. The default is a quarter of GOMEMLIMIT,
+// or 256 MiB if that is not set.
+func MemoryLimit(bytes int64) Option { return func(r *Router) { r.memoryLimit = bytes } }
+
 // RouteDefaults applies opts to every route, before the route's own.
 func RouteDefaults(opts ...RouteOption) Option {
 	return func(r *Router) { r.defaults = append(r.defaults, opts...) }
@@ -33,11 +38,13 @@ type routeConfig struct {
 }
 
 // Concurrency sets how many messages, or batches, are handled at once. The
-// default is one, in queue order.
+// default is one, in queue order. The queue's own Concurrency, if the topology
+// gives it one, takes precedence.
 func Concurrency(n int) RouteOption { return func(c *routeConfig) { c.concurrency = n } }
 
-// Prefetch fixes how many messages the route holds unacknowledged. Without it,
-// or with 0, the router sizes that window from handler time and body size.
+// Prefetch sets how many messages the route holds unacknowledged, as long as they
+// fit the [MemoryLimit] and the consumer timeout and no other instance is idle.
+// Without it, or with 0, the router sizes that window from handler time and body size.
 func Prefetch(n int) RouteOption { return func(c *routeConfig) { c.prefetch = n } }
 
 // With adds middleware to one route, inside that of [Router.Use].
@@ -45,11 +52,11 @@ func With(mw ...Middleware) RouteOption {
 	return func(c *routeConfig) { c.middleware = append(c.middleware, mw...) }
 }
 
-// OrderBy handles messages with the same key one at a time, in queue order,
-// while [Concurrency] applies across keys. A requeued message holds its key
-// until it is through. One that is retried through the broker does not: later
-// messages overtake it, as they do one that is requeued from a batch or after [Ack].
-// The key function must be quick and leave m unchanged.
+// OrderBy keeps messages with the same key in queue order: none starts before the
+// earlier ones have succeeded or been dead-lettered, across retries, restarts and
+// instances. [Concurrency] applies across keys. Instances take turns on the queue,
+// or share it if it has Partitions. The key function must be quick, safe to call
+// from several goroutines, and leave m unchanged.
 func OrderBy(key func(m *Message) string) RouteOption {
 	return func(c *routeConfig) { c.key = key }
 }

@@ -125,7 +125,7 @@ func TestOrderLetsOtherKeysPassAHotOne(t *testing.T) {
 	})
 }
 
-func TestOrderIsOvertakenDuringARetryThroughTheBroker(t *testing.T) {
+func TestOrderHoldsAKeyDuringItsRetry(t *testing.T) {
 	routetest.Both(t, topology.Queue{}, func(t *testing.T, g *routetest.Rig) {
 		g.Send("a/1", "a/2")
 		var done routetest.Log
@@ -138,7 +138,7 @@ func TestOrderIsOvertakenDuringARetryThroughTheBroker(t *testing.T) {
 			return done.Handle(ctx, m)
 		}, warren.Concurrency(4), warren.OrderBy(orderKey))
 		rabbittest.Run(t, r)
-		routetest.Equal(t, done.Await(t, 2), "a/2", "a/1")
+		routetest.Equal(t, done.Await(t, 2), "a/1", "a/2")
 	})
 }
 

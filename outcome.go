@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"maps"
 	"time"
+
+	"github.com/warren/warren/internal/consume"
 )
 
 // Action is what the router does with a delivery.
@@ -11,16 +13,17 @@ type Action int
 
 // The actions. Those for errors run from the least destructive to the most.
 const (
-	ActionAck        Action = iota // acknowledge it
-	ActionRequeue                  // give it back as it is, after a pause
-	ActionRetry                    // have a copy delivered after Outcome.Delay
-	ActionDeadLetter               // put a copy in the dead-letter queue
-	ActionReject                   // leave it to the broker's dead-lettering
-	ActionDiscard                  // acknowledge and log it
+	ActionAck        = Action(consume.Ack)        // acknowledge it
+	ActionThrottle   = Action(consume.Throttle)   // hold the route for Outcome.Delay, and then run it again
+	ActionRequeue    = Action(consume.Requeue)    // run it again as it is, after a pause
+	ActionRetry      = Action(consume.Retry)      // make its next attempt after Outcome.Delay
+	ActionDeadLetter = Action(consume.DeadLetter) // put a copy in the dead-letter queue
+	ActionReject     = Action(consume.Reject)     // leave it to the broker's dead-lettering
+	ActionDiscard    = Action(consume.Discard)    // acknowledge and log it
 )
 
 func (a Action) String() string {
-	names := [...]string{"ack", "requeue", "retry", "dead-letter", "reject", "discard"}
+	names := [...]string{"ack", "throttle", "requeue", "retry", "dead-letter", "reject", "discard"}
 	if a < 0 || int(a) >= len(names) {
 		return fmt.Sprintf("Action(%d)", int(a))
 	}
@@ -30,7 +33,7 @@ func (a Action) String() string {
 // Outcome is what an error means for its delivery.
 type Outcome struct {
 	Action    Action
-	Delay     time.Duration  // of ActionRetry
+	Delay     time.Duration  // of ActionThrottle and ActionRetry
 	Permanent bool           // of ActionDeadLetter: retrying will not help
 	Headers   map[string]any // to add to the copy; see WithHeaders
 }
@@ -89,14 +92,21 @@ func merged(under, over map[string]any) map[string]any {
 	return under
 }
 
-// RetryAfter has a copy of the message delivered to this queue alone after d,
-// with Attempt one higher. The error may be nil.
+// RetryAfter has the message run again after d, on this queue alone and with
+// Attempt one higher. The error may be nil.
 func RetryAfter(err error, d time.Duration) error {
 	return &marker{Outcome{Action: ActionRetry, Delay: max(d, 0)}, err}
 }
 
-// Requeue gives the message back as it is, after a pause of up to a second. No
-// attempt is counted. The error may be nil.
+// Throttle holds the whole route for d, as a 429 with Retry-After asks. The message
+// then runs again before later ones, with no attempt counted. Handlers that are
+// running go on, and so do other instances. The error may be nil.
+func Throttle(err error, d time.Duration) error {
+	return &marker{Outcome{Action: ActionThrottle, Delay: max(d, 0)}, err}
+}
+
+// Requeue has the message run again as it is, after a pause of up to a second. It
+// uses up no attempt and no delivery limit. The error may be nil.
 func Requeue(err error) error { return &marker{Outcome{Action: ActionRequeue}, err} }
 
 // Reject leaves the message to the broker, which dead-letters it with no cause

@@ -90,7 +90,7 @@ func TestPauseKeepsAnAutoDeleteQueue(t *testing.T) {
 		rabbittest.Run(t, r)
 		rabbittest.Must(t, r.Pause(g.Queue))
 		g.Send("a", "b")
-		g.Holding(r, 2)
+		g.Holding(r, 1)
 		routetest.Equal(t, done.All())
 		rabbittest.Must(t, r.Resume(g.Queue))
 		routetest.Equal(t, done.Await(t, 2), "a", "b")

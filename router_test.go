@@ -144,7 +144,12 @@ func TestCopiesAreMadeFromTheDeliveryAsItArrived(t *testing.T) {
 	want := map[string]any{
 		"nested": map[string]any{"n": "1"}, "x-original-exchange": "", "x-original-routingKey": s.name, "x-original-queue": s.name,
 		"x-warren-failed-attempts": int64(2), "x-dead-letter-exchange": "warren.dlx", "x-dead-letter-queue": s.name + ".dlq",
+		"x-exception-message": "final", "x-warren-expiration": int64(60_000), "x-warren-cc": []any{copied.name},
 	}
+	if _, err := time.Parse("Mon Jan 02 15:04:05 MST 2006", fmt.Sprint(dead.Headers[broker.HeaderFailedAt])); err != nil {
+		t.Error(err)
+	}
+	delete(dead.Headers, broker.HeaderFailedAt)
 	if string(dead.Body) != "body" || dead.Type != "t" || dead.TTL != 0 || dead.Transient || !reflect.DeepEqual(dead.Headers, want) {
 		t.Errorf("dead letter: %+v", dead)
 	}

@@ -102,7 +102,7 @@ func TestUnpackFinishesABegunDeliveryAtShutdown(t *testing.T) {
 		}, warren.Unpack(unpackCommas), warren.Prefetch(2))
 		stop := rabbittest.Run(t, r)
 		seen.Await(t, 1)
-		g.Holding(r, 5)
+		g.Holding(r, 4) // three parts, and a delivery that is not unpacked yet
 		rabbittest.Must(t, stop())
 		routetest.Equal(t, seen.All(), "a", "b", "c")
 		g.Left(1, 0)

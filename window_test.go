@@ -52,8 +52,8 @@ func TestAnInstanceThatJoinsLateGetsItsShare(t *testing.T) {
 	}
 }
 
-func TestQueuesThatCannotBeResizedKeepAFixedWindow(t *testing.T) {
-	for _, q := range []topology.Queue{{AutoDelete: new(true)}, {SingleActiveConsumer: new(true)}} {
+func TestQueuesThatMayHaveAWaitingConsumerKeepAFixedWindow(t *testing.T) {
+	for _, q := range []topology.Queue{{Type: topology.Classic, SingleActiveConsumer: new(true)}, {SingleActiveConsumer: new(true)}} {
 		s := newService(t, q)
 		var handled atomic.Int64
 		s.HandleFunc("q", func(context.Context, *warren.Message) error { handled.Add(1); return nil })

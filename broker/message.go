@@ -109,7 +109,7 @@ var (
 	// journeyHeaders describe one message's way through the broker. Sent again,
 	// they would route it twice, mislead, or have it dropped as a cycle.
 	journeyHeaders = slices.Concat(deathHeaders, retryHeaders, []string{
-		"CC", "BCC", headerReturns, headerAcquired, HeaderFailedAttempts, HeaderDeadLetterExchange,
+		"CC", "BCC", field.HeaderNote, headerReturns, headerAcquired, HeaderFailedAttempts, HeaderDeadLetterExchange,
 		HeaderDeadLetterQueue, HeaderException, HeaderRootCause, HeaderStackTrace, HeaderFailedAt,
 		HeaderOriginalUserID, HeaderOriginalExpiration, HeaderOriginalCC, headerDue,
 	})

@@ -9,6 +9,7 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/broker"
+	"github.com/warren/warren/internal/field"
 	"github.com/warren/warren/internal/text"
 	"github.com/warren/warren/internal/wrap"
 )
@@ -26,7 +27,7 @@ func DeadLetter() warren.Middleware {
 			broker.HeaderException:  text.Cut(fmt.Sprint(err), maxCause),
 			broker.HeaderRootCause:  text.Cut(fmt.Sprint(root), maxCause),
 			broker.HeaderStackTrace: text.Cut(trace, maxStack),
-			broker.HeaderFailedAt:   time.Now().UTC().Format(timeLayout),
+			broker.HeaderFailedAt:   time.Now().UTC().Format(field.TimeLayout),
 		})
 	})
 }

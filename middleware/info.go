@@ -8,14 +8,12 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/broker"
+	"github.com/warren/warren/internal/field"
 	"github.com/warren/warren/internal/wrap"
 )
 
-// The header and time layout are the Spring starter's.
-const (
-	headerInfo = "info"
-	timeLayout = "Mon Jan 02 15:04:05 MST 2006"
-)
+// headerInfo is the Spring starter's.
+const headerInfo = "info"
 
 type infoKey struct{}
 
@@ -33,7 +31,7 @@ func SendInfo(values map[string]string) broker.PublishMiddleware {
 		}
 		return broker.PublisherFunc(func(ctx context.Context, msgs ...*broker.Message) error {
 			info := maps.Clone(own)
-			info["execution-time"] = time.Now().Format(timeLayout)
+			info["execution-time"] = time.Now().Format(field.TimeLayout)
 			return next.Publish(ctx, edited(msgs, func(_ int, m *broker.Message) {
 				table := info
 				// A delivery that is passed on has a new sender.

@@ -30,8 +30,8 @@ type RetryPolicy struct {
 	// If picks the errors to retry; the others are final. The default is all.
 	If func(error) bool
 
-	// InPlace waits in the handler's goroutine and not in the broker. That keeps
-	// the order of messages and holds up those behind. A shutdown or crash starts
+	// InPlace waits in the handler's goroutine and not in the broker. That holds
+	// up the messages behind; warren.OrderBy keeps order without it. A shutdown or crash starts
 	// the count afresh, and the waits must stay within the consumer timeout.
 	InPlace bool `env:"IN_PLACE"`
 }
@@ -89,7 +89,7 @@ func (r *retrier) CheckRoute(route warren.RouteInfo) error {
 
 func (r *retrier) Handle(ctx context.Context, m *warren.Message) error {
 	attempt := max(m.Attempt, 1)
-	if r.InPlace {
+	if r.InPlace && !ordered(ctx) {
 		return r.inPlace(ctx, m, attempt)
 	}
 	err := r.judge(ctx, r.next.Handle(ctx, m), attempt)
@@ -97,6 +97,13 @@ func (r *retrier) Handle(ctx context.Context, m *warren.Message) error {
 		return grantedError{err}
 	}
 	return err
+}
+
+// ordered reports whether the route has OrderBy. Its retries wait in place anyway,
+// and hold no worker meanwhile.
+func ordered(ctx context.Context) bool {
+	route, _ := warren.RouteFrom(ctx)
+	return route.Ordered
 }
 
 // grantedError is a retry that a policy has allowed, which those around it leave alone.

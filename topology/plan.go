@@ -34,6 +34,7 @@ type Role string
 // The roles.
 const (
 	RoleWork       Role = "work"        // listed in the Config
+	RolePartition  Role = "partition"   // holds a share of the messages of a queue with Partitions
 	RoleDeadLetter Role = "dead-letter" // carries or holds dead letters
 	RoleDelay      Role = "delay"       // one of the objects that make messages wait
 )

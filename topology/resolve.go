@@ -37,6 +37,7 @@ func (c Config) Resolve() (*Plan, error) {
 	}
 	r.addQueues()
 	r.addBindings()
+	r.addPartitions()
 	r.addDelays()
 	if len(r.errs) > 0 {
 		return nil, errors.Join(r.errs...)
