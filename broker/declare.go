@@ -76,43 +76,6 @@ func (c *Conn) Unbind(ctx context.Context, b topology.BindingSpec) error {
 	})
 }
 
-// DeleteExchange implements [topology.Declarer].
-func (c *Conn) DeleteExchange(ctx context.Context, name string) error {
-	return c.manage(ctx, "exchange", name, nil, func(ch *amqp.Channel, _ amqp.Table) error {
-		return ch.ExchangeDelete(name, false, false)
-	})
-}
-
-// DeleteQueue implements [topology.Declarer].
-func (c *Conn) DeleteQueue(ctx context.Context, name string) error {
-	return c.manage(ctx, "queue", name, nil, func(ch *amqp.Channel, _ amqp.Table) error {
-		_, err := ch.QueueDelete(name, false, false, false)
-		return err
-	})
-}
-
-// DeleteEmptyQueue implements [topology.Declarer]. It does not use the protocol's
-// if-empty and if-unused, which a quorum queue answers by closing the connection.
-func (c *Conn) DeleteEmptyQueue(ctx context.Context, name string) error {
-	err := c.manage(ctx, "queue", name, nil, func(ch *amqp.Channel, _ amqp.Table) error {
-		q, err := ch.QueueDeclarePassive(name, false, false, false, false, nil)
-		if err != nil {
-			return err
-		} else if q.Messages > 0 || q.Consumers > 0 {
-			return topology.ErrInUse
-		}
-		lost, err := ch.QueueDelete(name, false, false, false)
-		if lost > 0 {
-			return fmt.Errorf("%d messages arrived while it was being deleted, and are lost", lost)
-		}
-		return err
-	})
-	if errors.Is(err, topology.ErrNotFound) {
-		return nil
-	}
-	return err
-}
-
 func checkBinding(b topology.BindingSpec) error {
 	if len(b.RoutingKey) > field.MaxName || !utf8.ValidString(b.RoutingKey) {
 		return fmt.Errorf("binding with key %.64q: a key must be at most %d bytes of UTF-8", b.RoutingKey, field.MaxName)

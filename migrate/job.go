@@ -140,7 +140,7 @@ func (j *job) pauseRouters(ctx context.Context) error {
 	const routersAnswerWithin = 5 * time.Second
 	routersListen := false
 	for start := time.Now(); wait.Sleep(ctx, 50*time.Millisecond); {
-		state, err := j.broker.InspectQueue(ctx, j.queue)
+		state, err := j.inspect(ctx, j.queue)
 		if _, err := exists(err); err != nil || state.Consumers == 0 {
 			return err
 		}
@@ -243,7 +243,7 @@ func (j *job) empty(ctx context.Context) error {
 	if found, err := j.hasQueue(ctx, j.queue); !found {
 		return err
 	}
-	backlog, err := j.broker.InspectQueue(ctx, j.Backlog)
+	backlog, err := j.inspect(ctx, j.Backlog)
 	if err == nil && backlog.Messages == 0 { // it is not too late to refuse
 		if err = j.awaitQuiet(ctx, j.queue); errors.Is(err, errStillFed) {
 			err = fmt.Errorf("%w: %w", ErrRefused, err)
@@ -253,7 +253,7 @@ func (j *job) empty(ctx context.Context) error {
 		return err
 	}
 	aside := j.transfer("moving messages aside", j.queue, j.LoadBacklog)
-	aside.canReject = j.oldQueueDeadLetters()
+	aside.canReject, aside.mayBeFed = j.oldQueueDeadLetters(), true
 	// Somebody may have bound the queue while it was being emptied.
 	return inTurn(ctx, aside.drain, j.takeOverBindings, aside.drainAndDelete)
 }
@@ -303,7 +303,7 @@ func (j *job) refill(ctx context.Context) error {
 		j.loader(j.LoadQueue), // first, so that no later run takes the new queue for the old
 		j.ensureQueue,
 		j.loader(j.LoadQueue, j.queue),
-		j.load("moving messages back", j.Backlog).drain)
+		j.load("moving messages back", j.Backlog).drainAndDelete)
 }
 
 // ensureQueue declares the new queue, unless there is one in any shape.
@@ -377,7 +377,7 @@ func (j *job) removeHolder(name string) step {
 // countLate leaves the late messages to the routers, unless there are none or the
 // routers have gone ahead.
 func (j *job) countLate(ctx context.Context) error {
-	late, err := j.broker.InspectQueue(ctx, j.Late)
+	late, err := j.inspect(ctx, j.Late)
 	if found, err := exists(err); !found {
 		return err
 	}

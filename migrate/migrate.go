@@ -184,6 +184,19 @@ func (s *session) hasQueue(ctx context.Context, name string) (bool, error) {
 	return exists(err)
 }
 
+// inspect returns the state of a queue. The broker shows a quorum queue as idle if
+// it has not answered within 250 ms, so such an answer is asked for again.
+func (s *session) inspect(ctx context.Context, queue string) (state topology.QueueState, err error) {
+	for range 5 {
+		asked := time.Now()
+		state, err = s.broker.InspectQueue(ctx, queue)
+		if err != nil || state != (topology.QueueState{}) || time.Since(asked) < 250*time.Millisecond {
+			break
+		}
+	}
+	return state, err
+}
+
 // step is a piece of work that does no harm if it is done twice.
 type step = func(context.Context) error
 

@@ -341,3 +341,20 @@ func TestKilledAtEachStepItLosesNothing(t *testing.T) {
 		seen.await(r, 3000)
 	})
 }
+
+func TestMessagesThatConsumersGaveBackKeepTheirOrder(t *testing.T) {
+	onBoth(t, func(r rig) {
+		r.declare(quorum)
+		r.fill(1500)
+		for _, window := range []int{1000, 200, 3} { // each leaves its messages behind the rest of the last one's
+			rt.AwaitDepth(r.T, r, "billing", 1500)
+			consumer, err := r.Consume(r.Context(), "billing", window, func(*broker.Delivery) {})
+			r.must(err)
+			rt.AwaitDepth(r.T, r, "billing", 1500-window)
+			r.must(consumer.Close(r.Context()))
+		}
+		rt.AwaitDepth(r.T, r, "billing", 1500)
+		r.migrate(classic)
+		r.holds("billing", 1500)
+	})
+}

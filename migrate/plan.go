@@ -122,7 +122,7 @@ func (s *session) compare(ctx context.Context, q topology.QueueSpec, state *mana
 		holders = append(holders, names.Backlog, names.Arrivals)
 	}
 	for _, name := range holders {
-		load, err := s.broker.InspectQueue(ctx, name)
+		load, err := s.inspect(ctx, name)
 		if _, err := exists(err); err != nil {
 			return change, err
 		}

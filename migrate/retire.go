@@ -133,7 +133,7 @@ func (r *retirement) check(ctx context.Context) error {
 		}
 	}
 	if r.into != "" {
-		if _, err := r.broker.InspectQueue(ctx, r.into); err != nil {
+		if _, err := r.inspect(ctx, r.into); err != nil {
 			return err
 		}
 	}
@@ -141,7 +141,7 @@ func (r *retirement) check(ctx context.Context) error {
 }
 
 func (r *retirement) checkUnused(ctx context.Context) error {
-	state, err := r.broker.InspectQueue(ctx, r.Queue)
+	state, err := r.inspect(ctx, r.Queue)
 	if _, err := exists(err); err != nil || state.Consumers == 0 {
 		return err
 	}
@@ -173,7 +173,7 @@ func (r *retirement) survey(ctx context.Context) (err error) {
 		candidates = append(candidates, Retiree{Name: dlq, Into: into, holdsDeadLetters: true})
 	}
 	for _, q := range candidates {
-		state, err := r.broker.InspectQueue(ctx, q.Name)
+		state, err := r.inspect(ctx, q.Name)
 		if found, err := exists(err); err != nil {
 			return err
 		} else if found {
@@ -279,7 +279,7 @@ func (r *retirement) exitMayBeBlocked(ctx context.Context) (bool, error) {
 	if known, err := r.hasExchange(ctx, r.names.ExitBlocked); known || err != nil {
 		return known, err
 	}
-	state, err := r.broker.InspectQueue(ctx, r.Queue)
+	state, err := r.inspect(ctx, r.Queue)
 	if found, err := exists(err); !found || state.Messages == 0 {
 		return !found, err
 	}
@@ -320,14 +320,14 @@ func (r *retirement) remove(ctx context.Context, q *Retiree) error {
 	if q.Deleted = err == nil; !errors.Is(err, topology.ErrInUse) {
 		return err
 	}
-	state, err := r.broker.InspectQueue(ctx, q.Name)
+	state, err := r.inspect(ctx, q.Name)
 	q.Messages = state.Messages
 	return err
 }
 
 func (r *retirement) move(ctx context.Context, q *Retiree, how func(*transfer, context.Context) error) error {
 	t := r.newTransfer(Progress{Queue: q.Name, Step: "moving messages to " + q.Into, Done: q.moved}, q.Name, r.names.LoadOther)
-	if q.holdsDeadLetters {
+	if t.mayBeFed = true; q.holdsDeadLetters {
 		t.edit = r.blameOther
 	}
 	// A run that was stopped may have left the exchange bound to another queue.

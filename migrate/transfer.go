@@ -21,7 +21,7 @@ import (
 const (
 	// The window starts small, and grows as far as the size of the messages allows.
 	// Some providers close a connection that holds over 1,000.
-	firstWindow, maxWindow = 4, 960
+	firstWindow, maxWindow = 4, 900
 	maxHeldBytes           = 32 << 20
 
 	idleAfter = 20 * time.Millisecond  // without a delivery, after which the queue is asked whether it is empty
@@ -38,6 +38,7 @@ type transfer struct {
 	from, through string
 	progress      Progress
 
+	mayBeFed  bool                  // from is deleted only once it has stayed empty for a moment
 	late      bool                  // the copies get migration.HeaderLate
 	oneByOne  bool                  // each copy is confirmed before the next is sent
 	whenFull  step                  // if set, is called when the target refuses a message
@@ -48,6 +49,7 @@ type transfer struct {
 	// These are set within subscribed.
 	consumer   broker.Consumer
 	deliveries chan *broker.Delivery
+	gathered   []*broker.Delivery // these come before the deliveries
 }
 
 func (s *session) newTransfer(p Progress, from, through string) *transfer {
@@ -58,7 +60,7 @@ func (s *session) newTransfer(p Progress, from, through string) *transfer {
 func (t *transfer) drain(ctx context.Context) error {
 	for waitingSince := time.Now(); ; {
 		// With no consumer, nothing is in transit and the count is exact.
-		state, err := t.broker.InspectQueue(ctx, t.from)
+		state, err := t.inspect(ctx, t.from)
 		switch found, err := exists(err); {
 		case !found || state == topology.QueueState{}:
 			return err
@@ -84,7 +86,7 @@ func (t *transfer) moveReady(ctx context.Context) error {
 		case err != nil:
 			return err
 		case moved == 0:
-			if state, err := t.broker.InspectQueue(ctx, t.from); err != nil || state.Messages == 0 {
+			if state, err := t.inspect(ctx, t.from); err != nil || state.Messages == 0 {
 				return err
 			}
 		case t.progress.Done-moved < expected:
@@ -95,24 +97,33 @@ func (t *transfer) moveReady(ctx context.Context) error {
 	}
 }
 
-// drainAndDelete deletes the queue once it has stayed empty for a moment.
+// drainAndDelete moves every message, and deletes the queue. Only the deletion is
+// proof that none is left.
 func (t *transfer) drainAndDelete(ctx context.Context) error {
-	for deadline := time.Now().Add(t.Wait); time.Now().Before(deadline); {
-		err := inTurn(ctx, t.drain, settle, forEach([]string{t.from}, t.broker.DeleteEmptyQueue))
-		if !errors.Is(err, topology.ErrInUse) {
+	var emptyFirst time.Time
+	for {
+		if err := t.drain(ctx); err != nil {
 			return err
 		}
+		emptyFirst = cmp.Or(emptyFirst, time.Now())
+		if t.mayBeFed {
+			wait.Sleep(ctx, quietFor/2)
+		}
+		if err := t.broker.DeleteEmptyQueue(ctx, t.from); !errors.Is(err, topology.ErrInUse) {
+			return err
+		} else if time.Since(emptyFirst) > t.Wait {
+			return errStillFed
+		}
 	}
-	return errStillFed
 }
 
 // awaitQuiet returns once nothing has arrived in queue for a moment.
 func (s *session) awaitQuiet(ctx context.Context, queue string) error {
-	before, err := s.broker.InspectQueue(ctx, queue)
+	before, err := s.inspect(ctx, queue)
 	for tries := 0; err == nil && tries < 6; tries++ {
 		wait.Sleep(ctx, quietFor)
 		var now topology.QueueState
-		if now, err = s.broker.InspectQueue(ctx, queue); err == nil && now.Messages <= before.Messages {
+		if now, err = s.inspect(ctx, queue); err == nil && now.Messages <= before.Messages {
 			return nil
 		}
 		before = now
@@ -127,7 +138,7 @@ func (s *session) awaitQuiet(ctx context.Context, queue string) error {
 // given, which may call moveBatch.
 func (t *transfer) subscribed(steps ...step) step {
 	return func(ctx context.Context) error {
-		state, err := t.broker.InspectQueue(ctx, t.from)
+		state, err := t.inspect(ctx, t.from)
 		if err != nil {
 			return err
 		}
@@ -135,12 +146,14 @@ func (t *transfer) subscribed(steps ...step) step {
 		t.report(t.progress)
 
 		// Deliveries that are held do not count against a new window, so there is room for several.
-		deliveries := make(chan *broker.Delivery, 4*maxWindow)
+		deliveries := make(chan *broker.Delivery, 2*maxReturned)
 		t.deliveries = deliveries
 		if t.consumer, err = t.broker.Consume(ctx, t.from, firstWindow, func(d *broker.Delivery) { deliveries <- d }); err != nil {
 			return err
 		}
-		err = inTurn(ctx, steps...)
+		if err = t.gatherReturned(ctx, state.Messages); err == nil {
+			err = inTurn(ctx, steps...)
+		}
 		closing, cancel := wait.Outlast(ctx, 3*time.Second) // or else confirmed copies would be made again
 		defer cancel()
 		return cmp.Or(err, t.consumer.Close(closing))
@@ -155,7 +168,7 @@ func (t *transfer) catchUp(ctx context.Context) error {
 		if _, err := t.moveBatch(ctx); err != nil {
 			return err
 		}
-		state, err := t.broker.InspectQueue(ctx, t.from)
+		state, err := t.inspect(ctx, t.from)
 		left := state.Messages + len(t.deliveries)
 		if err != nil || left <= few {
 			return err
@@ -187,18 +200,21 @@ func (t *transfer) during(steps ...step) step {
 // moveBatch moves the messages that have been delivered, and returns how many
 // they were. It waits a moment for the first.
 func (t *transfer) moveBatch(ctx context.Context) (int, error) {
-	var batch []*broker.Delivery
-	select {
-	case d := <-t.deliveries:
-		for batch = append(batch, d); len(t.deliveries) > 0; {
-			batch = append(batch, <-t.deliveries)
+	batch := t.gathered
+	if t.gathered = nil; len(batch) == 0 {
+		select {
+		case d := <-t.deliveries:
+			batch = append(batch, d)
+		case <-time.After(idleAfter):
+			return 0, nil
+		case <-t.consumer.Done():
+			return 0, t.consumer.Err()
+		case <-ctx.Done():
+			return 0, ctx.Err()
 		}
-	case <-time.After(idleAfter):
-		return 0, nil
-	case <-t.consumer.Done():
-		return 0, t.consumer.Err()
-	case <-ctx.Done():
-		return 0, ctx.Err()
+	}
+	for len(t.deliveries) > 0 {
+		batch = append(batch, <-t.deliveries)
 	}
 	t.fitWindow(batch)
 	return len(batch), t.move(ctx, batch)
@@ -214,7 +230,7 @@ func (t *transfer) fitWindow(batch []*broker.Delivery) {
 	window := t.consumer.Window()
 	fitting := min(max(maxHeldBytes/(size/len(batch)+1), 1), maxWindow, 16*window)
 	filled := 2*len(batch) >= window || t.progress.Total-t.progress.Done > 2*window
-	if filled && fitting >= 2*window || fitting <= window/2 {
+	if filled && fitting >= 2*window || fitting <= window/2 || window > maxWindow {
 		t.consumer.Resize(fitting)
 	}
 }

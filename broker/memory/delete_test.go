@@ -21,7 +21,7 @@ func TestOnlyAnIdleQueueIsDeletedAsEmpty(t *testing.T) {
 		<-s.Done()
 		r.is(s.Err(), topology.ErrNotFound)
 
-		queue = r.queue(kind, nil)
+		queue = r.queue(kind, table{"x-single-active-consumer": true})
 		for range 2 {
 			r.must(r.DeleteEmptyQueue(ctx, queue))
 			r.must(r.DeleteQueue(ctx, queue))
