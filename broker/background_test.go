@@ -11,7 +11,6 @@ import (
 	"net/url"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -40,16 +39,17 @@ func (l *logBuffer) has(text string) bool {
 }
 
 // forward makes the broker at target appear at address until the test ends.
-// It counts the broker's answers, and returns the address.
-func forward(t *testing.T, address, target string, answers *atomic.Int64) string {
+// The broker's side of each connection goes through wrap. It returns the address.
+func forward(t *testing.T, address, target string, wrap func(net.Conn) net.Conn) string {
 	return serveAt(t, address, func(client net.Conn) {
 		server, err := net.Dial("tcp", target)
 		if err != nil {
 			return
 		}
+		server = wrap(server)
 		var copying sync.WaitGroup
 		defer copying.Wait()
-		copying.Go(func() { _, _ = io.Copy(writeCounter{client, answers}, server); _ = client.Close() })
+		copying.Go(func() { _, _ = io.Copy(client, server); _ = client.Close() })
 		_, _ = io.Copy(server, client)
 		_ = server.Close()
 	})
@@ -93,7 +93,7 @@ func TestAServiceCanStartBeforeItsBroker(t *testing.T) {
 		t.Errorf("Publish with no broker: %v", err)
 	}
 
-	forward(t, address, u.Host, new(atomic.Int64))
+	forward(t, address, u.Host, func(server net.Conn) net.Conn { return server })
 	shows("wrong username or password")
 	v.Do(http.MethodPut, "users/"+user, map[string]string{"password": "not yet right", "tags": ""})
 	rt.Receive(t, r.Ready())

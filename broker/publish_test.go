@@ -3,10 +3,13 @@ package broker_test
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"net"
+	"net/url"
 	"reflect"
 	"runtime"
 	"strconv"
@@ -288,5 +291,54 @@ func TestALargeBodyIsNotGrownFrameByFrame(t *testing.T) {
 	}
 	if times := float64(after.TotalAlloc-before.TotalAlloc) / float64(len(m.Body)); times > 5 {
 		t.Errorf("receiving it allocated %.1f times its size", times)
+	}
+}
+
+// stallingConn stops now and then for longer than a large body's direct write waits.
+type stallingConn struct {
+	net.Conn
+	sincePause int
+}
+
+func (c *stallingConn) Write(p []byte) (int, error) {
+	if c.sincePause += len(p); c.sincePause > 12<<20 {
+		c.sincePause = 0
+		time.Sleep(300 * time.Millisecond)
+	}
+	return c.Conn.Write(p)
+}
+
+func TestBodiesOfEverySizeArriveWholeOverANetworkThatStalls(t *testing.T) {
+	target, err := url.Parse(rt.URL(t))
+	rt.Must(t, err)
+	address := forward(t, "127.0.0.1:0", target.Host, func(server net.Conn) net.Conn { return &stallingConn{Conn: server} })
+	b := rt.Dial(t, rt.URL(t), broker.Config{Addresses: []string{address}})
+	queue := queueOn(t, b, plainQueue)
+	const publishers, each, rounds = 4, 20, 3
+	var wg sync.WaitGroup
+	for seed := range byte(publishers) {
+		wg.Go(func() {
+			source := rand.NewChaCha8([32]byte{seed})
+			msgs := make([]*broker.Message, each)
+			for i := range msgs {
+				body := make([]byte, rand.New(source).IntN(8<<i+1))
+				_, _ = source.Read(body)
+				msgs[i] = &broker.Message{RoutingKey: queue, Body: body, ID: fmt.Sprintf("%x", sha256.Sum256(body))}
+			}
+			for range rounds {
+				if err := b.Publish(t.Context(), msgs...); err != nil {
+					t.Error(err)
+				}
+			}
+		})
+	}
+	wg.Wait()
+	deliveries := make(chan *broker.Delivery, publishers*each*rounds)
+	_, err = b.Consume(t.Context(), queue, cap(deliveries), func(d *broker.Delivery) { deliveries <- d })
+	rt.Must(t, err)
+	for range cap(deliveries) {
+		if d := rt.Receive(t, deliveries); d.ID != fmt.Sprintf("%x", sha256.Sum256(d.Body)) {
+			t.Fatalf("a body of %d bytes was changed", len(d.Body))
+		}
 	}
 }

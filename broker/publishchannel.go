@@ -87,14 +87,11 @@ func (c *publishChannel) recordReturns(returns, recorded <-chan amqp.Return) {
 
 // send writes m, which is prepared. If it fails, the broker does not have m.
 func (c *publishChannel) send(ctx context.Context, m *Message, sent *sentMessage) error {
-	c.mu.Lock()
-	for full := c.s.sock.full(); full != nil; full = c.s.sock.full() {
-		c.mu.Unlock()
-		if err := c.s.await(ctx, full); err != nil {
-			return fmt.Errorf("waiting for the broker to read: %w", err)
-		}
-		c.mu.Lock()
+	done, err := c.lockWithRoom(ctx, len(m.Body) >= 4*largePiece)
+	if err != nil {
+		return fmt.Errorf("waiting for the broker to read: %w", err)
 	}
+	defer done()
 	defer c.mu.Unlock()
 	if c.closing {
 		return amqp.ErrClosed
@@ -121,6 +118,28 @@ func (c *publishChannel) send(ctx context.Context, m *Message, sent *sentMessage
 	sent.delayPlugin = ms > 0 && m.Exchange != "" && m.Delay <= 0
 	c.unconfirmed[key], c.last = sent, confirm.DeliveryTag
 	return nil
+}
+
+// lockWithRoom locks mu at a moment when the socket has room for a message. The
+// caller must call done once it has written the message.
+func (c *publishChannel) lockWithRoom(ctx context.Context, large bool) (done func(), err error) {
+	for done = func() {}; ; {
+		if large {
+			if done, err = c.s.sock.writeDirectly(ctx); err != nil {
+				return nil, err
+			}
+		}
+		c.mu.Lock()
+		full := c.s.sock.full()
+		if full == nil {
+			return done, nil
+		}
+		c.mu.Unlock()
+		done()
+		if err := c.s.await(ctx, full); err != nil {
+			return nil, err
+		}
+	}
 }
 
 // dropAbandoned forgets the abandoned messages that have since been answered.

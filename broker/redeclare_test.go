@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
+	"net"
 	"net/url"
 	"sync"
 	"sync/atomic"
@@ -15,15 +15,15 @@ import (
 	"github.com/warren/warren/topology"
 )
 
-// writeCounter counts the writes that pass through it, and so bounds the round trips.
-type writeCounter struct {
-	io.Writer
-	n *atomic.Int64
+// countedConn counts its reads, and so bounds the round trips.
+type countedConn struct {
+	net.Conn
+	reads *atomic.Int64
 }
 
-func (w writeCounter) Write(p []byte) (int, error) {
-	w.n.Add(1)
-	return w.Writer.Write(p)
+func (c countedConn) Read(p []byte) (int, error) {
+	defer c.reads.Add(1)
+	return c.Conn.Read(p)
 }
 
 func TestDeclaringAgainTakesFewRoundTripsAndStillMakesBindings(t *testing.T) {
@@ -44,7 +44,7 @@ func TestDeclaringAgainTakesFewRoundTripsAndStillMakesBindings(t *testing.T) {
 	target, err := url.Parse(v.URL)
 	rt.Must(t, err)
 	var answers atomic.Int64
-	address := forward(t, "127.0.0.1:0", target.Host, &answers)
+	address := forward(t, "127.0.0.1:0", target.Host, func(server net.Conn) net.Conn { return countedConn{server, &answers} })
 	b := rt.Dial(t, v.URL, broker.Config{Addresses: []string{address}})
 	c.Bindings["new"] = topology.Binding{Exchange: "events", Queue: "own", RoutingKey: "key"}
 	answers.Store(0)

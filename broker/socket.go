@@ -2,6 +2,7 @@ package broker
 
 import (
 	"bufio"
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -16,11 +17,16 @@ const (
 	readBuffer   = 64 << 10
 	writeBacklog = 1 << 20 // publishers wait while more than this is unsent
 	keptBuffer   = 4 << 20 // a write buffer that grew past this is let go
+
+	// A piece of a body this large is worth a system call of its own, to save copying it.
+	largePiece = 64 << 10
+	// directWriteTime bounds how long one message's pieces may wait for the network.
+	directWriteTime = 50 * time.Millisecond
 )
 
 // socket is what the AMQP client reads and writes.
 //
-// Write only appends to a buffer that one goroutine sends. So concurrent writes
+// As a rule Write only appends to a buffer that one goroutine sends. So concurrent writes
 // share a system call, and no call into the client hangs on a full socket.
 // Publishers keep the buffer bounded by asking for room first. Whatever else the
 // client writes is small.
@@ -34,6 +40,7 @@ type socket struct {
 	conn    net.Conn
 	silence atomic.Int64 // how long a read may take; 0 during the handshake
 
+	writing chan struct{} // holds a value while someone has the right to write to conn
 	wake    chan struct{}
 	failed  chan struct{}
 	flushed sync.WaitGroup
@@ -41,12 +48,13 @@ type socket struct {
 
 	mu      sync.Mutex
 	pending []byte
+	direct  bool          // see writeDirectly
 	drained chan struct{} // non-nil while a publisher waits for room
 	err     error
 }
 
 func newSocket(raw, conn net.Conn) *socket {
-	s := &socket{raw: raw, conn: conn, wake: make(chan struct{}, 1), failed: make(chan struct{})}
+	s := &socket{raw: raw, conn: conn, writing: make(chan struct{}, 1), wake: make(chan struct{}, 1), failed: make(chan struct{})}
 	s.in = bufio.NewReaderSize(readerFunc(s.read), readBuffer)
 	s.flushed.Go(s.flush)
 	return s
@@ -83,14 +91,50 @@ func (s *socket) read(p []byte) (int, error) {
 func (s *socket) Write(p []byte) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.err == nil {
-		s.pending = append(s.pending, p...)
-		select {
-		case s.wake <- struct{}{}:
-		default:
+	if s.err != nil {
+		return len(p), nil
+	}
+	if s.direct && len(p) >= largePiece {
+		// After a timeout the rest is buffered. Any other error shows again in flush.
+		unsent := net.Buffers{s.pending, p}
+		_, err := unsent.WriteTo(s.conn)
+		s.direct, s.pending = err == nil, s.pending[:0]
+		for _, rest := range unsent {
+			s.pending = append(s.pending, rest...)
 		}
+	} else {
+		s.pending = append(s.pending, p...)
+	}
+	select {
+	case s.wake <- struct{}{}:
+	default:
 	}
 	return len(p), nil
+}
+
+// writeDirectly has Write send large pieces without copying them, until done is
+// called or directWriteTime has passed. It does nothing under TLS, which copies
+// them anyway and cannot go on after a timeout.
+func (s *socket) writeDirectly(ctx context.Context) (done func(), err error) {
+	if s.conn != s.raw {
+		return func() {}, nil
+	}
+	select {
+	case s.writing <- struct{}{}: // flush gives it up at the latest when the socket fails
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	set := func(direct bool, deadline time.Time) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.direct = direct
+		_ = s.conn.SetWriteDeadline(deadline) // a failure shows in the next write
+	}
+	set(true, time.Now().Add(directWriteTime))
+	return func() {
+		set(false, time.Time{})
+		<-s.writing
+	}, nil
 }
 
 // full returns nil if there is room to publish, or else a channel that is
@@ -125,6 +169,7 @@ func (s *socket) flush() {
 		if cap(batch) > keptBuffer {
 			batch = nil
 		}
+		s.writing <- struct{}{}
 		s.held.Lock()
 		s.mu.Lock()
 		s.held.Unlock()
@@ -134,12 +179,12 @@ func (s *socket) flush() {
 			s.drained = nil
 		}
 		s.mu.Unlock()
-		if len(batch) == 0 {
-			continue
+		if len(batch) > 0 {
+			if _, err := s.conn.Write(batch); err != nil {
+				s.fail(err)
+			}
 		}
-		if _, err := s.conn.Write(batch); err != nil {
-			s.fail(err)
-		}
+		<-s.writing
 	}
 }
 
