@@ -47,7 +47,7 @@ func Dial(ctx context.Context, url string, opts ...Option) (*Conn, error) {
 	c.consuming, c.publishing = c.newLink(forConsuming), c.newLink(forPublishing)
 	c.checking.lock = make(chan struct{}, 1)
 	c.newQueues.disposable, c.newQueues.declaring = o.disposable, make(chan struct{}, maxDeclaring)
-	c.publisher = o.wrap(PublisherFunc(c.publish))
+	c.publisher = o.wrap(PublisherFunc(c.publish), c.Status)
 
 	life, stop := context.WithCancel(context.WithoutCancel(ctx))
 	c.stop = stop

@@ -7,23 +7,30 @@ import (
 )
 
 // Why a message failed. Unless its error is ErrOutcomeUnknown, the broker does
-// not have it.
+// not have it. Each has an ErrorType method, which names it in telemetry.
 var (
 	// ErrUnroutable means that the exchange is missing or no queue is bound for the message.
-	ErrUnroutable = errors.New("no queue would receive it")
+	ErrUnroutable = newError("unroutable", "no queue would receive it")
 	// ErrInvalid means that the message cannot be sent as it is.
-	ErrInvalid = errors.New("invalid message")
+	ErrInvalid = newError("invalid", "invalid message")
 	// ErrRefused means that a queue was full or failing. Other queues of the
 	// same exchange may have kept it, so there it is ErrOutcomeUnknown too.
-	ErrRefused = errors.New("refused by a queue that is full or failing")
+	ErrRefused = newError("refused", "refused by a queue that is full or failing")
 	// ErrOutcomeUnknown means that the broker may have the message. Sending it
 	// again may duplicate it.
-	ErrOutcomeUnknown = errors.New("outcome unknown")
+	ErrOutcomeUnknown = newError("unknown", "outcome unknown")
 	// ErrBlocked means that a memory or disk alarm has stopped publishing.
-	ErrBlocked = errors.New("the broker is blocking publishers")
+	ErrBlocked = newError("blocked", "the broker is blocking publishers")
 	// ErrClosed means that the broker, consumer or browser was closed.
-	ErrClosed = errors.New("closed")
+	ErrClosed = newError("closed", "closed")
 )
+
+type typedError struct{ kind, text string }
+
+func newError(kind, text string) error { return &typedError{kind, text} }
+
+func (e *typedError) Error() string     { return e.text }
+func (e *typedError) ErrorType() string { return e.kind }
 
 // PublishError lists the messages of one Publish call that failed. The broker
 // has all the others. errors.Is looks at every failure.

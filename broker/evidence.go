@@ -23,8 +23,17 @@ func PublishEach(ctx context.Context, p Publisher, msgs ...*Message) []error {
 // reports its outcomes, through the context, to the one around it, and that one
 // looks among them for evidence of what became of its own messages.
 type checkedPublisher struct {
-	inner Publisher
-	next  *checkedPublisher // the publisher that inner wraps, if that is known
+	inner  Publisher
+	next   *checkedPublisher // the publisher that inner wraps, if that is known
+	status func() Status
+}
+
+// Status lets middleware describe the broker that it publishes to.
+func (p *checkedPublisher) Status() Status {
+	if p.status == nil {
+		return Status{}
+	}
+	return p.status()
 }
 
 // outcome is what became of one message in one call. It keeps the fields that

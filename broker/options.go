@@ -25,7 +25,8 @@ func (f optionFunc) apply(to *options) { f(to) }
 func (c Config) apply(to *options) { to.config = settings.Fill(c, to.config) }
 
 // Use wraps all that is sent in mw, the router's retry and dead-letter copies
-// too. The first is outermost.
+// too. The first is outermost. The Publisher that each is given also has the
+// Status method of a [Broker].
 func Use(mw ...PublishMiddleware) Option {
 	return optionFunc(func(o *options) { o.middleware = append(o.middleware, mw...) })
 }
@@ -46,11 +47,12 @@ func gather(opts []Option) options {
 }
 
 // wrap returns p inside the middleware, with the errors of every layer checked.
-func (o options) wrap(p Publisher) Publisher {
-	checked := &checkedPublisher{inner: p}
+// The status is that of the broker behind p, and may be nil.
+func (o options) wrap(p Publisher, status func() Status) Publisher {
+	checked := &checkedPublisher{inner: p, status: status}
 	for _, mw := range slices.Backward(o.middleware) {
 		if inner := mw(checked); inner != Publisher(checked) {
-			checked = &checkedPublisher{inner: inner, next: checked}
+			checked = &checkedPublisher{inner: inner, next: checked, status: status}
 		}
 	}
 	return checked
@@ -60,5 +62,5 @@ func (o options) wrap(p Publisher) Publisher {
 // middleware. It is for implementations of [Publisher].
 func Apply(p Publisher, opts ...Option) (Config, Publisher) {
 	o := gather(opts)
-	return o.config, o.wrap(p)
+	return o.config, o.wrap(p, nil)
 }

@@ -1,18 +1,24 @@
 package middleware
 
 import (
+	"context"
 	"errors"
 	"fmt"
-	"reflect"
+	"sync"
+	"sync/atomic"
 
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/propagation"
 	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/warren/warren"
 	"github.com/warren/warren/internal/field"
+	"github.com/warren/warren/internal/text"
+	"github.com/warren/warren/topology"
 )
 
 // Telemetry says where traces and metrics go. A nil field means OpenTelemetry's
@@ -28,34 +34,76 @@ type Telemetry struct {
 const scope = "github.com/warren/warren"
 
 var (
-	// OpenTelemetry's stand-ins for providers that are not set, which allocate on every call.
-	unsetTracers = ifStandIn(otel.GetTracerProvider())
-	unsetMeters  = ifStandIn(otel.GetMeterProvider())
+	initialTracerProvider = otel.GetTracerProvider()
 
 	w3c     = propagation.NewCompositeTextMapPropagator(propagation.TraceContext{}, propagation.Baggage{})
 	seconds = metric.WithExplicitBucketBoundaries(0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10)
 )
 
-func ifStandIn[T any](provider T) (standIn T) {
-	if t := reflect.TypeOf(provider); t.Kind() == reflect.Pointer && t.Elem().PkgPath() == "go.opentelemetry.io/otel/internal/global" {
-		return provider
+// tracer starts spans, and knows when that is not worth doing.
+type tracer struct {
+	trace.Tracer
+	propagator func() propagation.TextMapPropagator
+
+	global bool        // it comes from the global provider
+	noop   atomic.Bool // it has answered Start with no new span
+}
+
+func (t Telemetry) tracer() *tracer {
+	provider := t.TracerProvider
+	if provider == nil {
+		provider = otel.GetTracerProvider()
 	}
-	return standIn
-}
-
-func (t Telemetry) tracing() bool {
-	return t.TracerProvider != nil || otel.GetTracerProvider() != unsetTracers
-}
-
-func (t Telemetry) metering() bool {
-	return t.MeterProvider != nil || otel.GetMeterProvider() != unsetMeters
-}
-
-func (t Telemetry) tracer() trace.Tracer {
-	if t.TracerProvider == nil {
-		t.TracerProvider = otel.GetTracerProvider()
+	return &tracer{
+		Tracer:     provider.Tracer(scope, trace.WithSchemaURL(semconv.SchemaURL)),
+		propagator: sync.OnceValue(t.propagator), global: t.TracerProvider == nil,
 	}
-	return t.TracerProvider.Tracer(scope, trace.WithSchemaURL(semconv.SchemaURL))
+}
+
+// enabled is false while the program has set no global provider. OpenTelemetry
+// has no way to ask that, so the tracer learns it from its first span.
+func (t *tracer) enabled() bool {
+	return !t.noop.Load() || otel.GetTracerProvider() != initialTracerProvider
+}
+
+// spanBuffer is room to describe a span in. Starting the span copies what is in it.
+type spanBuffer struct {
+	attrs []attribute.KeyValue
+	opts  []trace.SpanStartOption
+}
+
+var (
+	spanBuffers  = sync.Pool{New: func() any { return new(spanBuffer) }}
+	producerSpan = trace.WithSpanKind(trace.SpanKindProducer)
+	consumerSpan = trace.WithSpanKind(trace.SpanKindConsumer)
+)
+
+func (t *tracer) startPublish(ctx context.Context, l *labels, m *warren.Message) (context.Context, trace.Span) {
+	b := spanBuffers.Get().(*spanBuffer)
+	defer spanBuffers.Put(b)
+	b.attrs = l.describe(b.attrs[:0], m, "")
+	b.opts = append(b.opts[:0], producerSpan, trace.WithAttributes(b.attrs...))
+	return t.start(ctx, l.spanName, b.opts)
+}
+
+// startProcess starts a span that is the child of the one in ctx, and links to it.
+func (t *tracer) startProcess(ctx context.Context, l *labels, m *warren.Message) (context.Context, trace.Span) {
+	b := spanBuffers.Get().(*spanBuffer)
+	defer spanBuffers.Put(b)
+	b.attrs = append(l.describe(b.attrs[:0], m, m.Queue), attemptKey.Int(m.Attempt))
+	b.opts = append(b.opts[:0], consumerSpan, trace.WithAttributes(b.attrs...))
+	if sender := trace.SpanContextFromContext(ctx); sender.IsValid() {
+		b.opts = append(b.opts, trace.WithLinks(trace.Link{SpanContext: sender}))
+	}
+	return t.start(ctx, l.spanName, b.opts)
+}
+
+func (t *tracer) start(ctx context.Context, name string, opts []trace.SpanStartOption) (context.Context, trace.Span) {
+	child, span := t.Start(ctx, name, opts...)
+	if t.global && !span.IsRecording() && span.SpanContext().SpanID() == trace.SpanContextFromContext(ctx).SpanID() {
+		t.noop.Store(true)
+	}
+	return child, span
 }
 
 func (t Telemetry) meter() metric.Meter {
@@ -84,12 +132,50 @@ func instrument[T any](i T, err error) T {
 	return i
 }
 
-// errorType names the innermost error's type, of which a program has few.
+// errorType names the kind of err, of which a program has few. That is what its
+// ErrorType method says, as the errors of package broker do, or else the type of
+// the innermost error.
 func errorType(err error) attribute.KeyValue {
-	for inner, depth := err, 0; inner != nil && depth < 64; inner, depth = errors.Unwrap(inner), depth+1 {
+	type typedError interface {
+		error
+		ErrorType() string
+	}
+	if typed, ok := errors.AsType[typedError](err); ok && typed.ErrorType() != "" {
+		return semconv.ErrorTypeKey.String(typed.ErrorType())
+	}
+	switch {
+	case errors.Is(err, topology.ErrAccessRefused):
+		return semconv.ErrorTypeKey.String("access_refused")
+	case errors.Is(err, context.Canceled):
+		return semconv.ErrorTypeKey.String("canceled")
+	}
+	for inner, depth := err, 0; inner != nil && depth < 64; inner, depth = firstCause(inner), depth+1 {
 		err = inner
 	}
 	return semconv.ErrorTypeKey.String(fmt.Sprintf("%T", err))
+}
+
+func firstCause(err error) error {
+	if joined, ok := err.(interface{ Unwrap() []error }); ok {
+		if causes := joined.Unwrap(); len(causes) > 0 {
+			return causes[0]
+		}
+	}
+	return errors.Unwrap(err)
+}
+
+func recordFailure(span trace.Span, err error) {
+	if !span.IsRecording() {
+		return
+	}
+	kind, message := errorType(err), text.Cut(fmt.Sprint(err), maxCause)
+	span.SetAttributes(kind)
+	span.SetStatus(codes.Error, message)
+	event := []attribute.KeyValue{semconv.ExceptionType(kind.Value.AsString()), semconv.ExceptionMessage(message)}
+	if p, ok := errors.AsType[*warren.PanicError](err); ok {
+		event = append(event, semconv.ExceptionStacktrace(text.Cut(string(p.Stack), maxStack)))
+	}
+	span.AddEvent(semconv.ExceptionEventName, trace.WithAttributes(event...))
 }
 
 // carrier lets a propagator read and write message headers.
@@ -97,9 +183,7 @@ type carrier map[string]any
 
 func (c carrier) Set(name, value string) { c[name] = value }
 
-func (c carrier) Get(name string) string {
-	return field.Text(c[name])
-}
+func (c carrier) Get(name string) string { return field.Text(c[name]) }
 
 func (c carrier) Keys() (names []string) {
 	for name := range c {
