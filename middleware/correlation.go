@@ -62,14 +62,17 @@ func Correlation() warren.Middleware {
 }
 
 // SendCorrelation gives each message a correlation id: its own, the context's,
-// the trace id, or a new one, whichever comes first. The request and reply of a
-// call carry it in a header alone, since their property tells one call from another.
+// the trace id, or a new one, whichever comes first. The request of a call carries
+// it in a header alone, since its property tells one call from another.
 func SendCorrelation() broker.PublishMiddleware {
 	return func(next broker.Publisher) broker.Publisher {
 		return broker.PublisherFunc(func(ctx context.Context, msgs ...*broker.Message) error {
 			inherited := CorrelationID(ctx)
 			if span := trace.SpanContextFromContext(ctx); inherited == "" && span.HasTraceID() {
 				inherited = span.TraceID().String()
+			}
+			if len(msgs) == 1 && needsNoID(msgs[0], inherited) {
+				return next.Publish(ctx, msgs...)
 			}
 			return next.Publish(ctx, edited(msgs, func(_ int, m *broker.Message) {
 				if m.CorrelationID == "" && isReply(m, warren.MessageFrom(ctx)) {
@@ -83,6 +86,12 @@ func SendCorrelation() broker.PublishMiddleware {
 			})...)
 		})
 	}
+}
+
+// needsNoID reports whether m is a call's reply, whose receiver knows the id, or a
+// request with no id to pass on, whose handler takes the message's own.
+func needsNoID(m *broker.Message, inherited string) bool {
+	return m != nil && request.IsID(m.CorrelationID) && (m.ReplyTo == "" && !isCopy(m) || inherited == "")
 }
 
 func isReply(m, handled *broker.Message) bool {

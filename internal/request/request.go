@@ -14,10 +14,10 @@ import (
 // Spring starter reads it there.
 const HeaderCorrelation = "correlation-id"
 
-const idPrefix = "warren-call-"
+const idPrefix = "warren.call."
 
 // NewIDPrefix returns a random beginning for the ids of one client's calls.
-func NewIDPrefix() string { return idPrefix + rand.Text() + "-" }
+func NewIDPrefix() string { return idPrefix + rand.Text()[:16] + "." }
 
 // IsID reports whether a message's correlation id property holds the id of a
 // call. The id that the call shares with related messages is then only in
