@@ -244,3 +244,26 @@ func TestOneTraceCoversCallerAndHandler(t *testing.T) {
 		}
 	}, broker.Use(middleware.Outgoing(config)...))
 }
+
+func TestATestStandsInForTheOtherService(t *testing.T) {
+	for _, declared := range []bool{false, true} {
+		warrentest.Run(t, warrentest.Memory, func(t *testing.T, b *warrentest.Broker) {
+			g := newRig(t, b, b, "prices")
+			if g.queue.Type = topology.Classic; declared {
+				g.must(topology.Declare(t.Context(), b, g.topology()))
+			}
+			b.Serve("prices", rpc.Handler(b, double))
+
+			r := warren.NewRouter(b, topology.Config{Queues: map[string]topology.Queue{"orders": {}}}, warren.Logger(rabbittest.Logger(t)))
+			var price int
+			r.Handle("orders", warren.JSON(func(ctx context.Context, n int) (err error) {
+				price, err = rpc.Call[int](ctx, g.client, g.to(), n)
+				return err
+			}))
+			b.Start(r)
+			if b.SendJSON("", "orders", 21); price != 42 {
+				t.Errorf("got the price %d, want 42", price)
+			}
+		})
+	}
+}
