@@ -53,6 +53,7 @@ func (r *Router) Add(ctx context.Context, c topology.Config, queueID string, h H
 	select {
 	case <-started:
 		r.replan()
+		r.warnIfNoRetries()
 		return nil
 	case <-ctx.Done():
 		rt.stop()

@@ -3,6 +3,7 @@ package warren
 import (
 	"context"
 	"log/slog"
+	"sync/atomic"
 
 	"github.com/warren/warren/broker"
 	"github.com/warren/warren/internal/consume"
@@ -35,6 +36,17 @@ type RouteInfo struct {
 
 	Broker broker.Broker // the router's
 	Logger *slog.Logger  // the router's, with the queue's name
+
+	plan    *topology.Plan // that Queue is a part of
+	retries *atomic.Bool   // the router's
+}
+
+// NoteRetries tells the router, from a [RouteChecker], that failures are retried.
+// A router that is never told so warns at the start.
+func (r RouteInfo) NoteRetries() {
+	if r.retries != nil {
+		r.retries.Store(true)
+	}
 }
 
 // RouteFrom returns the route of the message being handled, if a router delivered it.

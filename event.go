@@ -1,12 +1,14 @@
 package warren
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 
 	"github.com/warren/warren/broker"
 	"github.com/warren/warren/internal/body"
+	"github.com/warren/warren/internal/routing"
 )
 
 // Event ties a Go type, sent as JSON, to its address. Declare it once, in a
@@ -48,4 +50,14 @@ func (e Event[T]) Handle(mux *Mux, f func(context.Context, T) error) {
 		mux.Type(e.Type, JSON(f))
 	}
 	mux.events = append(mux.events, Event[any](e))
+}
+
+func (e Event[T]) checkRoute(route RouteInfo) error {
+	if route.plan == nil { // no router has made it
+		return nil
+	}
+	if err := routing.Check(route.plan, e.Exchange, e.RoutingKey, route.Queue); err != nil {
+		return fmt.Errorf("event %q can never arrive: %w", cmp.Or(e.Type, e.RoutingKey), err)
+	}
+	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/broker"
@@ -89,4 +90,70 @@ func TestMuxGoesByHeaderAfterTypeAndBeforeKey(t *testing.T) {
 	r := g.Router()
 	r.Handle(g.Queue, &mux)
 	routetest.Refused(t, r, `header "ce-type" with value "placed" has two handlers`)
+}
+
+func TestRunFailsIfAnEventCanNeverArrive(t *testing.T) {
+	type (
+		exchanges = map[string]topology.Exchange
+		queues    = map[string]topology.Queue
+		bindings  = map[string]topology.Binding
+	)
+	bind := func(exchange, key string) topology.Binding {
+		return topology.Binding{Exchange: exchange, Queue: "q", RoutingKey: key}
+	}
+	external, retired := bind("other", "x"), bind("orders", "#")
+	external.External, retired.Retired = new(true), new(true)
+	for name, c := range map[string]struct {
+		exchange, key string
+		orders        topology.Exchange
+		queues        queues
+		bindings      bindings
+		refused       string
+	}{
+		"a pattern":            {bindings: bindings{"a": bind("orders", "order.paid"), "b": bind("orders", "*.placed")}},
+		"another key":          {bindings: bindings{"a": bind("orders", "order.paid")}, refused: `event "placed" can never arrive: it is sent to exchange "orders" with key "order.placed", but queue "q" is bound to exchange "orders" with key "order.paid"`},
+		"another exchange":     {bindings: bindings{"a": bind("other", "#")}, refused: "never arrive"},
+		"the id for the name":  {orders: topology.Exchange{Name: "shop.orders"}, bindings: bindings{"a": bind("orders", "#")}, refused: `bound to exchange "shop.orders"`},
+		"a direct exchange":    {orders: topology.Exchange{Type: topology.Direct}, bindings: bindings{"a": bind("orders", "order.*")}, refused: "never arrive"},
+		"a fanout exchange":    {orders: topology.Exchange{Type: topology.Fanout}, bindings: bindings{"a": bind("orders", "")}},
+		"a headers exchange":   {orders: topology.Exchange{Type: topology.Headers}, bindings: bindings{"a": bind("orders", "")}},
+		"no binding":           {refused: "bound to nothing"},
+		"a retired binding":    {bindings: bindings{"a": retired}, refused: "bound to nothing"},
+		"an unknown exchange":  {exchange: "elsewhere", key: "order.placed"},
+		"an external binding":  {bindings: bindings{"a": external}},
+		"an external queue":    {queues: queues{"q": {External: new(true)}}, bindings: bindings{"a": bind("other", "#")}},
+		"by the queue's name":  {key: "q", bindings: bindings{"a": bind("other", "#")}},
+		"by another's name":    {key: "p", bindings: bindings{"a": bind("other", "#")}, refused: "never arrive"},
+		"through an exchange":  {bindings: bindings{"a": {Exchange: "orders", ToExchange: "other", RoutingKey: "order.*"}, "b": bind("other", "#")}},
+		"round a cycle":        {bindings: bindings{"a": {Exchange: "orders", ToExchange: "other", RoutingKey: "#"}, "b": {Exchange: "other", ToExchange: "orders", RoutingKey: "#"}, "c": bind("other", "x")}, refused: "never arrive"},
+		"through an alternate": {orders: topology.Exchange{Arguments: topology.Arguments{"alternate-exchange": "other"}}, bindings: bindings{"a": bind("other", "#")}},
+		"through a waiting queue": {
+			queues:   queues{"q": {}, "wait": {TTL: time.Minute, DeadLetterTo: topology.DeadLetterTarget{Queue: "q"}}},
+			bindings: bindings{"a": {Exchange: "orders", Queue: "wait", RoutingKey: "#"}},
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			event := warren.Event[int]{Exchange: "orders", RoutingKey: "order.placed", Type: "placed"}
+			if c.key != "" {
+				event.Exchange, event.RoutingKey = c.exchange, c.key
+			}
+			config := topology.Config{Exchanges: exchanges{"orders": c.orders, "other": {}}, Queues: queues{"q": {}}, Bindings: c.bindings}
+			b := warrentest.New(t)
+			if c.queues != nil {
+				config.Queues = c.queues
+			}
+			if config.Queues["q"].External != nil {
+				rabbittest.Must(t, topology.Declare(t.Context(), b, topology.Config{Queues: queues{"q": {}}}))
+			}
+			var inner, outer warren.Mux
+			event.Handle(&inner, accept)
+			outer.Fallback(&inner)
+			r := warren.NewRouter(b, config, warren.Logger(rabbittest.Logger(t)))
+			if r.Handle("q", &outer); c.refused == "" {
+				b.Start(r)
+			} else {
+				routetest.Refused(t, r, c.refused)
+			}
+		})
+	}
 }

@@ -116,6 +116,9 @@ func (x *Mux) CheckRoute(route RouteInfo) error {
 		return errors.New("mux: it has no handlers")
 	}
 	errs := slices.Clone(x.mistakes)
+	for _, event := range x.events {
+		errs = append(errs, event.checkRoute(route))
+	}
 	for _, h := range x.all {
 		if c, ok := h.(RouteChecker); ok {
 			errs = append(errs, c.CheckRoute(route))

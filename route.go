@@ -64,7 +64,7 @@ func (r *Router) wire(rt *route, plan *topology.Plan) error {
 	queue, known := plan.Queue(rt.id)
 	info := RouteInfo{
 		Queue: queue, Concurrency: cmp.Or(queue.Concurrency, rt.concurrency), Prefetch: rt.prefetch, Ordered: rt.key != nil,
-		Broker: r.broker, Logger: r.Logger().With("queue", queue.Name),
+		Broker: r.broker, Logger: r.Logger().With("queue", queue.Name), plan: plan, retries: &r.retries,
 	}
 	if b := rt.batch; b != nil {
 		info.BatchSize = b.Size

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/warren/warren/broker"
@@ -29,6 +30,7 @@ type Router struct {
 	shared           *consume.Shared
 	allowedExchanges sync.Map      // those to which the broker lets routes send copies
 	replanning       chan struct{} // held while the reconciler is given a new plan
+	retries          atomic.Bool   // some route has retries, or the lack has been warned of
 	goroutines       sync.WaitGroup
 	ready, stopped   chan struct{}
 

@@ -46,7 +46,16 @@ func (r *Router) Run(ctx context.Context) (err error) {
 	} else if err != nil {
 		return err
 	}
+	if len(r.routes) > 0 {
+		r.warnIfNoRetries()
+	}
 	return r.serve()
+}
+
+func (r *Router) warnIfNoRetries() {
+	if !r.retries.Swap(true) {
+		r.Logger().Warn("warren: no route has retry middleware, so a message's first error is final; add r.Use(middleware.Standard()...)")
+	}
 }
 
 // wireAll wires the routes that were registered before Run, and reports every mistake.

@@ -75,6 +75,10 @@ func (c *Conn) Close() error {
 	return nil
 }
 
+// Middleware returns the publisher that each middleware given to [Use] has made,
+// outermost first.
+func (c *Conn) Middleware() []Publisher { return c.publisher.(*checkedPublisher).Middleware() }
+
 // Format implements fmt.Formatter, as fmt cannot hide a [Secret] in an unexported field.
 func (c *Conn) Format(f fmt.State, _ rune) {
 	_, _ = fmt.Fprintf(f, "broker.Conn%v", c.config.Addresses)

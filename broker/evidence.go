@@ -36,6 +36,14 @@ func (p *checkedPublisher) Status() Status {
 	return p.status()
 }
 
+// Middleware returns the publishers of the layers, outermost first.
+func (p *checkedPublisher) Middleware() (layers []Publisher) {
+	for ; p.next != nil; p = p.next {
+		layers = append(layers, p.inner)
+	}
+	return layers
+}
+
 // outcome is what became of one message in one call. It keeps the fields that
 // identify the message, because the caller may change them after the call.
 type outcome struct {

@@ -1,6 +1,7 @@
 package middleware
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -27,7 +28,7 @@ func Exceptions(handlers ...ExceptionHandler) warren.Middleware {
 		for i, h := range handlers {
 			call := warren.HandlerFunc(func(ctx context.Context, m *warren.Message) error { return h(ctx, m, cause) })
 			if err := Recover()(call).Handle(ctx, m); err != nil {
-				logError(ctx, slog.Default(), fmt.Sprintf("warren: exception handler %d failed", i+1), m, err)
+				logError(ctx, nil, fmt.Sprintf("warren: exception handler %d failed", i+1), m, err)
 				if warren.OutcomeOf(err).Action == warren.ActionRequeue {
 					return err
 				}
@@ -38,20 +39,20 @@ func Exceptions(handlers ...ExceptionHandler) warren.Middleware {
 }
 
 // LogException returns an exception handler that logs the failure with its
-// trace, the correlation id and the sender's info. A nil logger is slog.Default().
+// trace, the correlation id and the sender's info. A nil logger is the router's.
 func LogException(log *slog.Logger) ExceptionHandler {
 	return func(ctx context.Context, m *warren.Message, cause error) error {
-		log := log
-		if log == nil {
-			log = slog.Default()
-		}
 		trace, _ := describe(cause)
 		logError(ctx, log, "warren: message failed", m, cause, slog.String("trace", text.Cut(trace, maxStack)))
 		return nil
 	}
 }
 
+// logError uses the router's logger if log is nil.
 func logError(ctx context.Context, log *slog.Logger, what string, m *warren.Message, err error, more ...slog.Attr) {
 	attrs := append(logAttrs(ctx, m), slog.String("error", text.Cut(fmt.Sprint(err), maxCause)))
-	log.LogAttrs(ctx, slog.LevelError, what, append(attrs, more...)...)
+	if route, routed := warren.RouteFrom(ctx); log == nil && routed {
+		log, attrs = route.Logger, withoutKey(attrs, "queue") // that logger adds it
+	}
+	cmp.Or(log, slog.Default()).LogAttrs(ctx, slog.LevelError, what, append(attrs, more...)...)
 }

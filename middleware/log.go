@@ -18,16 +18,21 @@ import (
 //
 // Give it a handler of your own making. The one that slog.Default() starts with
 // calls back into the default logger, and would deadlock after slog.SetDefault.
-func LogHandler(next slog.Handler) slog.Handler { return logHandler{next} }
+func LogHandler(next slog.Handler) slog.Handler { return logHandler{Handler: next} }
 
-type logHandler struct{ slog.Handler }
+type logHandler struct {
+	slog.Handler
+	given []slog.Attr // to WithAttrs, since the last group began
+}
 
 func (h logHandler) Handle(ctx context.Context, r slog.Record) error {
 	if attrs := logAttrs(ctx, warren.MessageFrom(ctx)); len(attrs) > 0 {
-		r.Attrs(func(own slog.Attr) bool {
-			attrs = slices.DeleteFunc(attrs, func(a slog.Attr) bool { return a.Key == own.Key })
-			return true
-		})
+		for _, own := range h.given {
+			attrs = withoutKey(attrs, own.Key)
+		}
+		for own := range r.Attrs {
+			attrs = withoutKey(attrs, own.Key)
+		}
 		r = r.Clone()
 		r.AddAttrs(attrs...)
 	}
@@ -35,10 +40,16 @@ func (h logHandler) Handle(ctx context.Context, r slog.Record) error {
 }
 
 func (h logHandler) WithAttrs(attrs []slog.Attr) slog.Handler {
-	return logHandler{h.Handler.WithAttrs(attrs)}
+	return logHandler{h.Handler.WithAttrs(attrs), slices.Concat(h.given, attrs)}
 }
 
-func (h logHandler) WithGroup(name string) slog.Handler { return logHandler{h.Handler.WithGroup(name)} }
+func (h logHandler) WithGroup(name string) slog.Handler {
+	return logHandler{Handler: h.Handler.WithGroup(name)}
+}
+
+func withoutKey(attrs []slog.Attr, key string) []slog.Attr {
+	return slices.DeleteFunc(attrs, func(a slog.Attr) bool { return a.Key == key })
+}
 
 // The sender chooses its info, so the log takes only so much of it.
 const maxInfoValues, maxInfoText = 16, 256

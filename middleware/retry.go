@@ -12,6 +12,7 @@ import (
 	"github.com/warren/warren"
 	"github.com/warren/warren/broker"
 	"github.com/warren/warren/internal/field"
+	"github.com/warren/warren/internal/request"
 	"github.com/warren/warren/internal/wrap"
 	"github.com/warren/warren/topology"
 )
@@ -84,6 +85,7 @@ type retrier struct {
 }
 
 func (r *retrier) CheckRoute(route warren.RouteInfo) error {
+	route.NoteRetries()
 	return errors.Join(r.check(), wrap.Check(r.next, route))
 }
 
@@ -128,10 +130,14 @@ func (r *retrier) judge(ctx context.Context, err error, attempt int) error {
 		return err
 	case attempt >= cmp.Or(r.MaxAttempts, 5), !asked && r.If != nil && !r.If(err):
 		return warren.Permanent(err)
-	case asked:
-		return err
+	case !asked:
+		o.Delay = r.wait(attempt)
+		err = warren.RetryAfter(err, o.Delay)
 	}
-	return warren.RetryAfter(err, r.wait(attempt))
+	if request.From(ctx).Misses(o.Delay) { // the message is a call, and its caller will not wait that long
+		return warren.Permanent(err)
+	}
+	return err
 }
 
 func (r *retrier) inPlace(ctx context.Context, m *warren.Message, attempt int) error {

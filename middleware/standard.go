@@ -1,8 +1,8 @@
 // Package middleware holds Warren's middleware, for deliveries and for publishing.
 //
 // Most services need just [Standard] on their router and [Outgoing] on their
-// broker. Each middleware is a plain function of context, message and error, and
-// uses only the public API, as your own would.
+// broker. Each is an ordinary [warren.Middleware] or [broker.PublishMiddleware],
+// so you can reorder them, leave some out, or put your own among them.
 package middleware
 
 import (
@@ -60,6 +60,7 @@ func FromEnv(_ context.Context) (Config, error) {
 // Standard returns the delivery chain, outermost first: [Info], [Correlation],
 // [Tracing], [DeadLetter], [Exceptions], [Retry] and [Recover]. So a panic is
 // retried like any error, and middleware added after it runs once an attempt.
+// It warns at the start if the router's broker lacks [Outgoing].
 func Standard(opts ...StandardOption) []warren.Middleware {
 	var c Config
 	var handlers []ExceptionHandler
@@ -75,7 +76,8 @@ func Standard(opts ...StandardOption) []warren.Middleware {
 		final = RejectFailures()
 	}
 	return []warren.Middleware{
-		Info(), Correlation(), Tracing(c.Telemetry), final, Exceptions(append(handlers, c.Exceptions...)...), Retry(c.Retry), Recover(),
+		Info(), expectingOutgoing(Correlation()), Tracing(c.Telemetry), final,
+		Exceptions(append(handlers, c.Exceptions...)...), Retry(c.Retry), Recover(),
 	}
 }
 

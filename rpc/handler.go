@@ -47,7 +47,7 @@ func (h *handler[Req, Resp]) CheckRoute(warren.RouteInfo) error {
 
 func (h *handler[Req, Resp]) Handle(ctx context.Context, m *warren.Message) error {
 	r := newResponse(ctx, h.publisher, m)
-	r.failure = r.classify(ctx, h.run(ctx, m, r))
+	r.failure = r.classify(h.run(ctx, m, r))
 	if request.Leave(ctx, &r.Pending) {
 		return r.failure
 	}

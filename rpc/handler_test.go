@@ -293,3 +293,21 @@ func TestReplyGoesToAnOrdinaryQueue(t *testing.T) {
 		}
 	})
 }
+
+func TestThrottledRequestRunsAgainWhileItsCallerWaits(t *testing.T) {
+	inMemory(t, func(g *rig) {
+		opens := time.Now().Add(10 * time.Second)
+		g.serve(rpc.Handler(g.server, func(ctx context.Context, n int) (int, error) {
+			if wait := time.Until(opens); wait > 0 {
+				return 0, warren.Throttle(errNoStock, wait)
+			} else if n == 0 {
+				g.Error("a request ran after its deadline")
+			}
+			return double(ctx, n)
+		}))
+		_, err := rpc.Call[int](g.within(time.Second), g.client, g.to(), 0)
+		g.is(err, context.DeadlineExceeded)
+		g.doubles()
+		g.left(0)
+	})
+}

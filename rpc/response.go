@@ -57,7 +57,7 @@ func (r *response) withDeadline(ctx context.Context) (context.Context, context.C
 }
 
 // classify marks the errors whose outcome differs from that of an ordinary handler.
-func (r *response) classify(ctx context.Context, err error) error {
+func (r *response) classify(err error) error {
 	if err == nil {
 		return nil
 	}
@@ -68,10 +68,10 @@ func (r *response) classify(ctx context.Context, err error) error {
 	switch {
 	case panicked:
 		return warren.Permanent(err)
-	case errors.Is(err, ErrAbandoned):
-		return err
-	case r.Misses(0) && !holdsRoute(o):
-		return warren.Discard(fmt.Errorf("%w: %w", ErrAbandoned, err))
+	case o.Action == warren.ActionThrottle:
+		return err // the route must be held even if this caller has left
+	case r.Misses(0):
+		return abandon(err)
 	case refused && unmarked && r.replyTo != "":
 		return warren.Discard(err)
 	case o.Action == warren.ActionRetry && r.Misses(o.Delay):
@@ -80,8 +80,13 @@ func (r *response) classify(ctx context.Context, err error) error {
 	return err
 }
 
-// holdsRoute reports whether o is meant for the route, and not for one request alone.
-func holdsRoute(o warren.Outcome) bool { return false }
+// abandon drops a request that has failed, and whose caller has given up.
+func abandon(err error) error {
+	if err == nil || errors.Is(err, ErrAbandoned) && warren.OutcomeOf(err).Action == warren.ActionDiscard {
+		return err
+	}
+	return warren.Discard(fmt.Errorf("%w: %w", ErrAbandoned, err))
+}
 
 // answer tells the caller how the chain ended, unless the request will run again.
 func (r *response) answer(ctx context.Context, err error) error {
@@ -89,14 +94,14 @@ func (r *response) answer(ctx context.Context, err error) error {
 		return err // the router gives the request back
 	}
 	if err != nil && warren.OutcomeOf(err).Action == warren.ActionRetry {
-		err = r.classify(ctx, err) // middleware may have asked for a retry that is too late
+		err = r.classify(err) // middleware may have asked for a retry that is too late
 	}
-	switch action := warren.OutcomeOf(err).Action; {
-	case action == warren.ActionRetry, action == warren.ActionRequeue:
+	switch o := warren.OutcomeOf(err); {
+	case o.Action == warren.ActionRetry, o.Action == warren.ActionRequeue, o.Action == warren.ActionThrottle:
 		return err
 	case r.Misses(0):
 		r.countAbandoned(ctx)
-		return err
+		return abandon(err)
 	case r.replyTo == "":
 		return err
 	case err != nil:

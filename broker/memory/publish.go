@@ -16,6 +16,11 @@ func (b *Broker) Publish(ctx context.Context, msgs ...*broker.Message) error {
 	return b.publisher.Publish(ctx, msgs...)
 }
 
+// Middleware is [broker.Conn.Middleware].
+func (b *Broker) Middleware() []broker.Publisher {
+	return b.publisher.(interface{ Middleware() []broker.Publisher }).Middleware()
+}
+
 func (b *Broker) publish(ctx context.Context, msgs ...*broker.Message) error {
 	var failures []broker.Failure
 	for i, original := range msgs {

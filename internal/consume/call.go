@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/warren/warren/broker"
+	"github.com/warren/warren/internal/request"
 )
 
 // call is the context of one run of one message. It ends when the handler returns.
@@ -17,6 +18,7 @@ type call struct {
 	message  *broker.Message
 	flaw     error
 	stopping <-chan struct{}
+	request  request.Slot // filled if the message is a request that awaits its answer
 
 	batch *batch // nil unless the route takes batches
 	index int    // in the batch
@@ -36,8 +38,20 @@ func (c *call) Value(key any) any {
 		return c
 	case MessageKey:
 		return c.message
+	case request.SlotKey:
+		return &c.request
 	}
 	return c.Context.Value(key)
+}
+
+// run passes the message through the chain, and then answers it if it is a request.
+func (c *call) run() error {
+	config := &c.route.config
+	err := config.protect(func() error { return config.Handle(c, c.message) })
+	if pending := c.request.Load(); pending != nil {
+		return config.protect(func() error { return pending.Answer(c, err) })
+	}
+	return err
 }
 
 // Flaw returns why the message being handled could not be read or unpacked, or nil.

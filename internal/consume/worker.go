@@ -197,5 +197,5 @@ func (w *worker) runChain(i int, in *batch) {
 		before.release()
 	}()
 	result.skipped, result.err = false, errGoexit
-	result.err = config.protect(func() error { return config.Handle(c, c.message) })
+	result.err = c.run()
 }

@@ -26,7 +26,7 @@ func goTool(t *testing.T, args ...string) []string {
 }
 
 func TestPackagesImportOnlyThoseAboveThem(t *testing.T) {
-	order := []string{"/topology", "/topology/file", "/broker", "/broker/memory", "", "/middleware", "/deadletter", "/deadletter/console", "/migrate", "/outbox", "/outbox/pgxoutbox", "/env", "/spring", "/warrentest"}
+	order := []string{"/topology", "/topology/file", "/broker", "/broker/memory", "", "/middleware", "/rpc", "/deadletter", "/deadletter/console", "/migrate", "/outbox", "/outbox/pgxoutbox", "/env", "/spring", "/warrentest"}
 	for i, pkg := range order {
 		for _, dep := range goTool(t, "list", "-deps", module+pkg) {
 			if rest, ours := strings.CutPrefix(dep, module); ours && slices.Index(order, rest) > i {
@@ -47,7 +47,7 @@ func TestACoreServiceLinksNextToNothing(t *testing.T) {
 		"go.opentelemetry.io/otel", "go.opentelemetry.io/otel/trace", "go.opentelemetry.io/otel/metric", "go.opentelemetry.io/otel/log",
 		"go.opentelemetry.io/auto/sdk", "github.com/go-logr/logr", "github.com/go-logr/stdr", "github.com/cespare/xxhash/v2",
 	}
-	for _, dep := range goTool(t, "list", "-deps", "-f", "{{with .Module}}{{.Path}}{{end}}", ".", "./middleware", "./topology", "./broker") {
+	for _, dep := range goTool(t, "list", "-deps", "-f", "{{with .Module}}{{.Path}}{{end}}", ".", "./middleware", "./rpc", "./topology", "./broker") {
 		if !slices.Contains(allowed, dep) {
 			t.Errorf("a core service links %s", dep)
 		}
