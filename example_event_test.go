@@ -3,7 +3,6 @@ package warren_test
 import (
 	"context"
 	"fmt"
-	"log"
 	"log/slog"
 
 	"github.com/warren/warren"
@@ -56,7 +55,7 @@ func ExampleEvent() {
 		return placedV2.Publish(ctx, b, PlacedV2{450, "USD"})
 	})
 	if err := r.Run(ctx); err != nil {
-		log.Fatal(err)
+		fmt.Println(err)
 	}
 	// Output:
 	// charging 300 EUR

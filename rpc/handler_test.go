@@ -170,9 +170,10 @@ func TestAbandonedRequestIsDroppedAndCounted(t *testing.T) {
 		sendUntil(time.Now(), "not JSON")
 		sendUntil(time.Now().Add(time.Second), "0")
 		stop := g.serve(rpc.Handler(g.server, func(ctx context.Context, n int) (int, error) {
-			if n == 1 {
+			switch n {
+			case 1:
 				g.Error("the handler was given a request that was past its deadline")
-			} else if n == 0 {
+			case 0:
 				<-ctx.Done()
 				return 0, ctx.Err()
 			}

@@ -51,7 +51,8 @@ func main() { rig.Main(run) }
 func run(ctx context.Context, url string) {
 	wanted := regexp.MustCompile(*only)
 	cases := slices.DeleteFunc([]contender{
-		{"amqp091, no confirms", startPlain},
+		{"amqp091, no confirms", plain{}.start},
+		{"amqp091, with confirms", plain{confirms: true}.start},
 		{"watermill, a reply queue for each caller", watermillWith(queuePerCaller)},
 		{"watermill, one reply subscription shared by hand", watermillWith(sharedSubscription)},
 		{"warren", startWarren},

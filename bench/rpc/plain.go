@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"strconv"
 	"sync"
 
@@ -11,12 +12,31 @@ import (
 	"github.com/warren/warren/bench/internal/rig"
 )
 
-// startPlain is the least that works: direct reply-to, no confirms, no mandatory
-// flag, and an acknowledgement for each request.
-func startPlain(ctx context.Context, url, queue string) (callFunc, func()) {
+// plain is a loop on amqp091 with direct reply-to, which acknowledges each request.
+// Without confirms it cannot tell its caller of a full queue, and may acknowledge a
+// request whose reply was lost.
+type plain struct{ confirms bool }
+
+func (p plain) channel(conn *amqp.Connection) *amqp.Channel {
+	ch := rig.Must(conn.Channel())
+	if p.confirms {
+		rig.Check(ch.Confirm(false))
+	}
+	return ch
+}
+
+func (plain) publish(ch *amqp.Channel, key string, m amqp.Publishing) error {
+	confirm, err := ch.PublishWithDeferredConfirm("", key, false, false, m)
+	if confirm != nil && !confirm.Wait() {
+		return errors.New("a message was not confirmed")
+	}
+	return err
+}
+
+func (p plain) start(ctx context.Context, url, queue string) (callFunc, func()) {
 	const direct = "amq.rabbitmq.reply-to"
 	server, caller := rig.Must(amqp.Dial(url)), rig.Must(amqp.Dial(url))
-	in, out := rig.Must(server.Channel()), rig.Must(caller.Channel())
+	in, out := p.channel(server), p.channel(caller)
 	var loops sync.WaitGroup
 
 	rig.Check(in.Qos(4**callers, 0, false))
@@ -27,8 +47,10 @@ func startPlain(ctx context.Context, url, queue string) (callFunc, func()) {
 				var q question
 				rig.Check(json.Unmarshal(d.Body, &q))
 				body := rig.Must(json.Marshal(rig.Must(double(ctx, q))))
-				rig.Check(in.Publish("", d.ReplyTo, false, false, amqp.Publishing{CorrelationId: d.CorrelationId, Body: body}))
-				_ = d.Ack(false) // the last may meet the close
+				// The last ones may meet the close. Any other failure makes a call time out.
+				if p.publish(in, d.ReplyTo, amqp.Publishing{CorrelationId: d.CorrelationId, Body: body}) == nil {
+					_ = d.Ack(false)
+				}
 			}
 		})
 	}
@@ -45,7 +67,7 @@ func startPlain(ctx context.Context, url, queue string) (callFunc, func()) {
 	call := func(ctx context.Context, q question) (a answer, err error) {
 		id, reply := strconv.Itoa(q.N), make(chan []byte, 1)
 		waiting.Store(id, reply)
-		if err := out.Publish("", queue, false, false, amqp.Publishing{ReplyTo: direct, CorrelationId: id, Body: rig.Must(json.Marshal(q))}); err != nil {
+		if err := p.publish(out, queue, amqp.Publishing{ReplyTo: direct, CorrelationId: id, Body: rig.Must(json.Marshal(q))}); err != nil {
 			return a, err
 		}
 		select {

@@ -119,6 +119,6 @@ func serveHTTP(ctx context.Context, listener net.Listener, h http.Handler) error
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), httpDrainTimeout)
 	defer cancel()
 	err := server.Shutdown(ctx)
-	<-stopped
+	_ = <-stopped // it is http.ErrServerClosed
 	return errors.Join(err, server.Close())
 }
