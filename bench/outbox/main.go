@@ -13,11 +13,9 @@ import (
 	"database/sql"
 	"flag"
 	"fmt"
-	"os"
 	"regexp"
 	"slices"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	_ "github.com/jackc/pgx/v5/stdlib"
@@ -50,6 +48,8 @@ type contender struct {
 	fill   func(queue string, n int) (drain func(context.Context))
 }
 
+func (c contender) String() string { return c.name }
+
 func main() { rig.Main(run) }
 
 func run(ctx context.Context, url string) {
@@ -77,21 +77,7 @@ func run(ctx context.Context, url string) {
 		{"warren on pgx, 1 key", true, l.warren(onPgx, 1, 0)},
 	}, func(c contender) bool { return !wanted.MatchString(c.name) })
 
-	rates := make([][]float64, len(cases))
-	for round := range *rounds {
-		for i, c := range cases {
-			rates[i] = append(rates[i], l.measure(c))
-			fmt.Fprintf(os.Stderr, "round %d: %s: %.0f\n", round+1, c.name, rates[i][round])
-		}
-	}
-	out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(out, "case\tmessages/s\trange\tratio to the first")
-	for i, c := range cases {
-		r := rates[i]
-		slices.Sort(r)
-		fmt.Fprintf(out, "%s\t%.0f\t%.0f-%.0f\t%.2f\n", c.name, r[len(r)/2], r[0], r[len(r)-1], r[len(r)/2]/rates[0][len(r)/2])
-	}
-	rig.Check(out.Flush())
+	rig.Compare(cases, *rounds, "messages/s", l.measure)
 }
 
 // measure returns the rate at which the queue fills.

@@ -9,11 +9,9 @@ import (
 	"crypto/rand"
 	"flag"
 	"fmt"
-	"os"
 	"regexp"
 	"slices"
 	"sync/atomic"
-	"text/tabwriter"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -46,6 +44,8 @@ type contender struct {
 	start func(ctx context.Context, url, queue string) (call callFunc, stop func())
 }
 
+func (c contender) String() string { return c.name }
+
 func main() { rig.Main(run) }
 
 func run(ctx context.Context, url string) {
@@ -58,21 +58,7 @@ func run(ctx context.Context, url string) {
 		{"warren", startWarren},
 	}, func(c contender) bool { return !wanted.MatchString(c.name) })
 
-	rates := make([][]float64, len(cases))
-	for round := range *rounds {
-		for i, c := range cases {
-			rates[i] = append(rates[i], measure(ctx, url, c))
-			fmt.Fprintf(os.Stderr, "round %d: %s: %.0f\n", round+1, c.name, rates[i][round])
-		}
-	}
-	out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(out, "case\tcalls/s\trange\tratio to the first")
-	for i, c := range cases {
-		r := rates[i]
-		slices.Sort(r)
-		fmt.Fprintf(out, "%s\t%.0f\t%.0f-%.0f\t%.2f\n", c.name, r[len(r)/2], r[0], r[len(r)-1], r[len(r)/2]/rates[0][len(r)/2])
-	}
-	rig.Check(out.Flush())
+	rig.Compare(cases, *rounds, "calls/s", func(c contender) float64 { return measure(ctx, url, c) })
 }
 
 // measure returns the rate of calls that got the right answer. Any other ends the benchmark.
