@@ -85,6 +85,18 @@ func cases(l *lab) (all []comparison) {
 	batched.handler, keyed.workers = 0, 64
 	add("batches/500-with-5ms-handler", turn("Warren, batches", l.backlog, batchesOf(500, slow.handler), batched), serial)
 	add("ordered/1000-keys-with-5ms-handler", turn("Warren, 64 workers", l.backlog, orderedBy(1000), keyed), serial)
+	shared := workload{kind: topology.Quorum, size: 256, messages: 24_000, handler: 10 * time.Millisecond, workers: 8, partitions: 12}
+	add("partitions/1000-keys-with-10ms-handler",
+		contender{"Warren, three instances", func() sample { return l.partitioned(3, 1000, shared) }},
+		contender{"Warren, one instance", func() sample { return l.partitioned(1, 1000, fewer(shared, 3)) }})
+	for _, roundTrip := range []time.Duration{2 * time.Millisecond, 20 * time.Millisecond} {
+		far := func(name string, opts ...warren.RouteOption) contender {
+			return contender{name, func() sample {
+				return l.distant(roundTrip, warrenClient{options: opts}, workload{kind: topology.Quorum, size: 256, messages: 100_000})
+			}}
+		}
+		add(fmt.Sprintf("distant/%v", roundTrip), far("Warren"), far("Prefetch(1000)", warren.Prefetch(1000)), far("Prefetch(4000)", warren.Prefetch(4000)))
+	}
 	add("chain", contender{"Warren, no SDK", func() sample { return chain(false) }}, contender{"Warren, SDK", func() sample { return chain(true) }})
 	return all
 }

@@ -36,7 +36,7 @@ type warrenClient struct {
 }
 
 func (c warrenClient) dial(q *queues) *broker.Conn {
-	return rig.Must(broker.Dial(q.ctx, q.url, broker.Use(c.publishing...), broker.Use(middleware.Outgoing()...)))
+	return rig.Must(broker.Dial(q.ctx, q.url, broker.Disposable(), broker.Use(c.publishing...), broker.Use(middleware.Outgoing()...)))
 }
 
 func (c warrenClient) publisher(q *queues) (func(string, []byte, int), func()) {

@@ -67,7 +67,7 @@ func (c comparison) run(who *regexp.Regexp, rounds int) {
 	}
 	fmt.Printf("\n%s\n", c.name)
 	w := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', tabwriter.AlignRight)
-	fmt.Fprintln(w, "\tmsg/s\tratio\tCPU µs\tratio\tallocs\tp50 µs\tratio\tp99 µs\tratio\t")
+	fmt.Fprintln(w, "\tmsg/s\tratio (range)\tCPU µs\tratio (range)\tallocs\tp50 µs\tratio (range)\tp99 µs\tratio (range)\t")
 	for i, contender := range list {
 		cell := func(format string, pick func(sample) float64) string {
 			own := median(samples[i], pick)
@@ -77,7 +77,11 @@ func (c comparison) run(who *regexp.Regexp, rounds int) {
 			case i == 0:
 				return fmt.Sprintf(format+"\t", own)
 			}
-			return fmt.Sprintf(format+"\t%.2f", own, median(samples[0], pick)/own)
+			ratios := make([]float64, rounds) // those of each round
+			for round := range ratios {
+				ratios[round] = pick(samples[0][round]) / pick(samples[i][round])
+			}
+			return fmt.Sprintf(format+"\t%.2f (%.2f to %.2f)", own, median(samples[0], pick)/own, slices.Min(ratios), slices.Max(ratios))
 		}
 		fmt.Fprintf(w, "%s\t%s\t%s\t%.1f\t%s\t%s\t\n", contender.name,
 			cell("%.0f", func(s sample) float64 { return s.rate }),

@@ -32,6 +32,8 @@ type workload struct {
 	handler  time.Duration
 	workers  int // handlers at once on each queue, or publishing goroutines
 	batch    int // messages in each publish
+
+	partitions int
 }
 
 func (w workload) count() int { return max(int(float64(w.messages)**scale), 2) }
@@ -54,7 +56,7 @@ func (l *lab) declare(w workload) *queues {
 	prefix := "bench." + rand.Text()[:8]
 	for i := range max(w.queues, 1) {
 		name := fmt.Sprintf("%s.%d", prefix, i)
-		q.names, q.config.Queues[name] = append(q.names, name), topology.Queue{Type: w.kind}
+		q.names, q.config.Queues[name] = append(q.names, name), topology.Queue{Type: w.kind, Partitions: w.partitions}
 	}
 	b := warrenClient{}.dial(q)
 	defer b.Close()
@@ -67,8 +69,12 @@ func (q *queues) remove() {
 	defer conn.Close()
 	ch := rig.Must(conn.Channel())
 	for _, name := range q.names {
-		for _, queue := range []string{ladder.ExitName(name), name + ".dlq", name} {
-			rig.Must(ch.QueueDelete(queue, false, false, false))
+		rig.Must(ch.QueueDelete(ladder.ExitName(name), false, false, false))
+		rig.Must(ch.QueueDelete(name+".warren-parts", false, false, false))
+	}
+	for _, queue := range rig.Must(q.config.Resolve()).Queues {
+		if queue.Role != topology.RoleDelay {
+			rig.Must(ch.QueueDelete(queue.Name, false, false, false))
 		}
 	}
 }

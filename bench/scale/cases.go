@@ -11,6 +11,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/warren/warren"
 	"github.com/warren/warren/bench/internal/rig"
 	"github.com/warren/warren/broker"
@@ -27,6 +29,7 @@ var cases = []struct {
 	{"bytes in each of 50 bodies", 8 << 20 / 10, func(l *lab, size int) { l.failures(50, size) }},
 	{"failing messages", 100_000, func(l *lab, n int) { l.failures(n, 256) }},
 	{"delayed messages", 100_000, (*lab).delays},
+	{"added routes", 100, (*lab).added},
 	{"queues, at five lines of YAML each", 100, (*lab).queues}, // last, as they stay
 }
 
@@ -88,6 +91,32 @@ func (l *lab) delays(n int) {
 		l.publish(broker.Message{RoutingKey: queue, Body: make([]byte, 256), Delay: time.Second}, n)
 		l.consume(c, n)
 	})
+}
+
+// added gives each of n tenants a route on a running router, and takes it away.
+func (l *lab) added(n int) {
+	r := warren.NewRouter(l.b, topology.Config{})
+	prefix := "scale." + rand.Text()[:8]
+	eachTenant := func(f func(id string) error) func() {
+		return func() {
+			var group errgroup.Group
+			group.SetLimit(64)
+			for i := range n {
+				group.Go(func() error { return f(fmt.Sprint(prefix, ".", i)) })
+			}
+			rig.Check(group.Wait())
+		}
+	}
+	ctx, stop := context.WithCancel(l.ctx)
+	r.Go(func(ctx context.Context) error {
+		defer stop()
+		l.time("Add, 64 at a time", eachTenant(func(id string) error {
+			return r.Add(ctx, topology.Config{Queues: map[string]topology.Queue{id: {}}}, id, warren.HandlerFunc(succeed))
+		}))
+		l.time("Remove", eachTenant(func(id string) error { return r.Remove(ctx, id) }))
+		return nil
+	})
+	rig.Check(r.Run(ctx))
 }
 
 func (l *lab) queues(n int) {
