@@ -48,10 +48,9 @@ type setup struct {
 func newPage(t *testing.T, s setup) *page {
 	t.Helper()
 	path, err := exec.LookPath("chromium")
-	if err != nil && os.Getenv("CI") == "" {
-		t.Skip("needs chromium on PATH")
+	if err != nil {
+		rabbittest.Skip(t, "needs chromium on the PATH")
 	}
-	must(t, err)
 
 	p := &page{t: t, b: rabbittest.Dial(t, rabbittest.NewVHost(t).URL)}
 	plan, err := topology.Config{
