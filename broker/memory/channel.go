@@ -16,12 +16,15 @@ type channel struct {
 	consumer     *consumer          // nil for a browser
 	held         map[uint64]holding // by tag
 	oldest, last uint64             // no tag outside these is held
+	subscription int                // rises each time that a consumer changes its window
+	counted      int                // how many of held belong to the current subscription
 	closed       error              // why it was closed, or nil while it is open
 }
 
 type holding struct {
 	*entry
-	since time.Time
+	since        time.Time
+	subscription int
 }
 
 func (b *Broker) openChannel(q *queue) *channel {
@@ -47,7 +50,8 @@ func (c *channel) do(ctx context.Context, f func()) error {
 
 func (c *channel) hold(e *entry) *broker.Delivery {
 	c.last++
-	c.held[c.last] = holding{e, time.Now()}
+	c.held[c.last] = holding{e, time.Now(), c.subscription}
+	c.counted++
 	return e.delivery(c.q, c.last)
 }
 
@@ -77,7 +81,9 @@ func (c *channel) Settle(tag uint64, how broker.Settlement) {
 		default:
 			return
 		}
-		delete(c.held, tag)
+		if delete(c.held, tag); h.subscription == c.subscription {
+			c.counted--
+		}
 		c.q.touch()
 	})
 }

@@ -219,7 +219,8 @@ func TestWindowBoundsUnsettledDeliveries(t *testing.T) {
 		r.depth(q, 4)
 		s.Resize(4)
 		rabbittest.Eventually(r.T, "the window has grown", func() bool { return s.Window() == 4 })
-		s.gets("de")
+		s.gets("defg") // the two that it holds do not count
+		r.equal(s.Replaced(), 1)
 	})
 }
 

@@ -103,17 +103,45 @@ func (c *consumer) Window() int {
 	return c.window
 }
 
+// Resize replaces the subscription, as on RabbitMQ: that takes a full window, and
+// the deliveries that are held do not count against the new one.
 func (c *consumer) Resize(window int) {
 	_ = c.do(context.Background(), func() { // Window shows whether it worked
-		c.window = min(max(window, 1), math.MaxUint16)
-		c.q.touch()
+		if window = min(max(window, 1), math.MaxUint16); window != c.window && !c.hasRoom() {
+			c.replace(window)
+		}
 	})
 }
 
-func (c *consumer) Suspend(ctx context.Context) error { return c.do(ctx, func() { c.window = 0 }) }
+func (c *consumer) Suspend(ctx context.Context) error { return c.do(ctx, func() { c.replace(0) }) }
 
-// Replaced is always zero, as this broker changes a window in place.
-func (c *consumer) Replaced() int { return 0 }
+// replace ends the subscription and, unless window is zero, starts another behind
+// the queue's other consumers.
+func (c *consumer) replace(window int) {
+	if c.err != nil {
+		return
+	}
+	c.window, c.counted = window, 0
+	c.subscription++
+	if window > 0 {
+		c.q.consumers = append(slices.DeleteFunc(c.q.consumers, func(other *consumer) bool { return other == c }), c)
+	}
+	c.q.use()
+}
+
+func (c *consumer) hasRoom() bool { return c.counted < c.window }
+
+func (c *consumer) Replaced() int {
+	c.q.vhost.mu.Lock()
+	defer c.q.vhost.mu.Unlock()
+	replaced := map[int]bool{}
+	for _, h := range c.held {
+		if h.subscription != c.subscription {
+			replaced[h.subscription] = true
+		}
+	}
+	return len(replaced)
+}
 
 func (c *consumer) Done() <-chan struct{} { return c.done }
 

@@ -180,13 +180,16 @@ func (q *queue) deliver() {
 
 // serve takes a message for the next consumer that has room, if there is one.
 func (q *queue) serve(take func() *entry) bool {
-	n := len(q.consumers)
+	consumers := q.consumers
 	if q.rules.singleActive {
-		n = min(n, 1)
+		if i := slices.IndexFunc(consumers, func(c *consumer) bool { return c.window > 0 }); i >= 0 {
+			consumers = consumers[i : i+1] // the first that is not suspended
+		}
 	}
+	n := len(consumers)
 	for i := range n {
 		at := (q.nextConsumer + i) % n
-		if c := q.consumers[at]; len(c.held) < c.window {
+		if c := consumers[at]; c.hasRoom() {
 			q.nextConsumer = at + 1
 			c.push(take())
 			return true
