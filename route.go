@@ -120,13 +120,13 @@ func (r *Router) newEngine(rt *route, info RouteInfo, chain Handler) engine {
 }
 
 // failFlawed puts the failure to read or unpack a delivery where the handler's
-// would be, so that middleware sees it.
+// would be, so that middleware sees it. It also notes a deadline that middleware has set.
 func failFlawed(next Handler) Handler {
 	return HandlerFunc(func(ctx context.Context, m *Message) error {
 		if flaw := consume.Flaw(ctx); flaw != nil {
 			return Permanent(flaw)
 		}
-		return next.Handle(ctx, m)
+		return consume.WatchDeadline(ctx, func() error { return next.Handle(ctx, m) })
 	})
 }
 

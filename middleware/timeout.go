@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/internal/consume"
 )
 
 // Timeout cancels the handler's context after d. It waits for the handler to
@@ -23,7 +24,7 @@ func Timeout(d time.Duration) warren.Middleware {
 		deadline := time.Now().Add(d)
 		ctx, cancel := context.WithDeadline(ctx, deadline)
 		defer cancel()
-		err := next.Handle(ctx, m)
+		err := consume.WatchDeadline(ctx, func() error { return next.Handle(ctx, m) }) // for a handler that is wrapped by hand
 		if err != nil && !time.Now().Before(deadline) {
 			return fmt.Errorf("timed out after %v: %w", d, err)
 		}

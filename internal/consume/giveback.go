@@ -39,7 +39,7 @@ func (r *Route) giveBack(ctx context.Context, match, asItIs func(*job) bool) {
 			unread[j] = true
 		}
 		for _, j := range r.backlog.remove(match) {
-			if j.whole() && asItIs(j) {
+			if j.whole() && !j.retried && asItIs(j) { // only a copy keeps the attempts made in this process
 				r.complete(j, broker.Requeue)
 			} else {
 				jobs, copies = append(jobs, j), append(copies, r.replacement(j, r.config.Queue.Name, now))

@@ -24,10 +24,10 @@ import (
 // holding is a subscription's use of the holding queue.
 type holding struct {
 	source
-	queue    topology.QueueSpec
-	token    string         // on the copies that this subscription sends
-	awaited  map[int64]*job // the jobs whose copies have yet to arrive, by place
-	received int
+	queue          topology.QueueSpec
+	token          string         // on the copies that this subscription sends
+	awaited        map[int64]*job // the jobs whose copies have yet to arrive, by the copy's number
+	sent, received int
 }
 
 // mayHold reports whether the route's queue can have a holding queue, which would
@@ -80,11 +80,12 @@ func (r *Route) consumeHeld(ctx context.Context, s *subscription) error {
 func (r *Route) receiveHeld(h *holding, d *broker.Delivery) {
 	copied, fields := r.newJob(&h.source, d)
 	seq, _ := field.Int(fields["place"])
+	number, _ := field.Int(fields["number"])
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	defer r.notify()
 	h.received++
-	j := h.awaited[seq]
+	j := h.awaited[number]
 	switch {
 	case h.sub.phase == ended:
 	case fields["token"] != h.token:
@@ -93,12 +94,13 @@ func (r *Route) receiveHeld(h *holding, d *broker.Delivery) {
 		r.backlog.addUnread(copied)
 		r.wakeWorker()
 	case j == nil || j.stage == finished || j.stage != waiting && j.receipt == nil: // it has run meanwhile
-		delete(h.awaited, seq)
+		delete(h.awaited, number)
 		copied.settle(broker.Ack)
 	default:
-		delete(h.awaited, seq)
+		delete(h.awaited, number)
 		j.settle(broker.Ack)
-		j.receipt, j.crashes, j.earlyAck, j.unmovable = copied.receipt, copied.crashes, earlyAck{}, false
+		j.receipt, j.crashes, j.earlyAck = copied.receipt, copied.crashes, earlyAck{}
+		j.unmovable, j.cleared = false, false
 		r.setPart(j, false)
 	}
 }
@@ -155,7 +157,9 @@ func (r *Route) sendToHolding(ctx context.Context, s *subscription, match func(*
 			if fields["token"], fields["place"], m.TTL = h.token, j.seq, 0; j == first {
 				fields["crashes"] = int64(j.crashes + j.returns())
 			}
-			copies, h.awaited[j.seq] = append(copies, m), j
+			h.sent++ // a place does not tell copies apart, as a crash can leave two with the same
+			fields["number"] = int64(h.sent)
+			copies, h.awaited[int64(h.sent)] = append(copies, m), j
 		}
 	})
 	for _, err := range r.publish(ctx, copies...) {

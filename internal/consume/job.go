@@ -1,6 +1,7 @@
 package consume
 
 import (
+	"sync/atomic"
 	"time"
 
 	"github.com/warren/warren/broker"
@@ -41,9 +42,11 @@ type job struct {
 	flaw error // why the handler cannot have it
 
 	batchLimit int  // if set, the largest batch that it may lead
+	cleared    bool // it is no suspect any more, though the copy in the broker says that it is
 	unmovable  bool // an attempt to replace it with a copy has failed
 
 	earlyAck earlyAck
+	deadline atomic.Int64 // in Unix nanoseconds, while its handler runs with one
 }
 
 // receipt is a delivery that the broker waits to have settled.

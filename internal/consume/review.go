@@ -67,6 +67,9 @@ func (r *Route) review(ctx context.Context, s *subscription) (next time.Duration
 	if s.received != r.reviews.received {
 		r.reviews.received, r.reviews.activeAt = s.received, now
 	}
+	if r.reviewDue {
+		r.notify() // a wait during this review may have taken the signal
+	}
 	next = r.nextReview(now)
 	r.dormant = next != reviewEvery
 	reason := r.reason(now)
@@ -117,8 +120,10 @@ func (r *Route) adjustWindow(s *subscription, tick bool, now time.Time) {
 	case throttle != nil:
 		r.wakeAt(throttle.until, now)
 	case s.probing && s.sawHealthy, w.current == 0 && r.busy < r.config.Concurrency && len(b.ready)+len(b.unread) < w.floor:
-		s.probing = false
-		s.main.Resize(want)
+		if fit := r.roomInMemory(); fit > 0 {
+			s.probing = false
+			s.main.Resize(min(want, fit))
+		}
 	case !r.config.resizable() && want == w.fixed && w.current < want/2:
 		r.end(s, "its window must grow")
 	case tick && b.size+r.busy >= w.current:
@@ -257,7 +262,10 @@ func (r *Route) replaceWhatCannotWait(ctx context.Context, s *subscription) {
 
 // needsCopy reports whether j is safer as a copy in the broker than as it is.
 func (r *Route) needsCopy(j *job) bool {
-	return !j.unmovable && (r.atRisk(j) || j.receipt == nil && r.config.ordered())
+	if j.receipt == nil && r.config.ordered() {
+		return !j.unmovable || r.status.State == Draining // the next consumer must find it
+	}
+	return !j.unmovable && (r.atRisk(j) || j.cleared && r.config.ordered())
 }
 
 // returnDropped gives back the deliveries that did not fit in memory, in such a way
@@ -267,7 +275,9 @@ func (r *Route) returnDropped(ctx context.Context, s *subscription) {
 	var overflowed, workedOff bool
 	r.locked(func() {
 		b := &r.backlog
-		overflowed, workedOff = s.phase == open && s.overflowed(), len(b.ready)+len(b.unread) == 0
+		overflowed = s.phase == open && s.overflowed()
+		// A consumer that is not suspended gets them again at once, so they must fit by then.
+		workedOff = len(b.ready)+len(b.unread) == 0 && (c.suspendable() || r.roomInMemory() > 0)
 		if overflowed && (c.ordered() || !c.resizable()) {
 			if overflowed = false; b.size == 0 && r.busy+r.tally.settling == 0 {
 				r.end(s, "its window does not fit in memory")

@@ -44,6 +44,7 @@ func (r *Route) settle(jobs []*job, results []result, cutShort bool, now time.Ti
 		case res.skipped || cutShort:
 			r.runAgain(j, now)
 		default:
+			j.cleared = j.cleared || j.suspect
 			j.suspect, j.crashes = false, 0 // it has failed without a crash
 			requeued = r.fail(j, res, doublings, now) || requeued
 		}

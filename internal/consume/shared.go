@@ -52,15 +52,6 @@ func (s *Shared) claimTurn(r *Route, now time.Time, d time.Duration) bool {
 	return s.turnOwner == r
 }
 
-// endTurn lets other routes run their suspects, if the turn is r's.
-func (s *Shared) endTurn(r *Route) {
-	s.turnMu.Lock()
-	defer s.turnMu.Unlock()
-	if s.turnOwner == r {
-		s.turnOwner, s.turnEnds = nil, time.Time{}
-	}
-}
-
 // Pool is the right to call a handler, which several routes can share. They then
 // have one limit on concurrency, and a throttle holds them all.
 type Pool struct {

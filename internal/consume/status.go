@@ -75,7 +75,7 @@ func (r *Route) hung(now time.Time) (n int) {
 		return r.config.Concurrency
 	}
 	for _, w := range r.workers {
-		if len(w.jobs) > 0 && !w.interrupted.IsZero() && now.Sub(w.interrupted) > patience {
+		if w.ignoresCancellation(now.Add(-patience)) {
 			n++
 		}
 	}
@@ -93,8 +93,10 @@ func (r *Route) reason(now time.Time) string {
 		return r.standbyReason
 	case r.reader != nil && now.Sub(r.reader.since) > longestLocalWait:
 		return "the function of OrderBy or Unpack has not returned"
-	case state == Reconnecting && r.busy == r.config.Concurrency, r.hung(now) > 0:
+	case state == Reconnecting && r.busy == r.config.Concurrency:
 		return "a handler has not returned, though the broker has taken its message back"
+	case r.hung(now) > 0:
+		return "a handler has not returned, though its context has ended"
 	case throttle != nil:
 		return "a handler has throttled the route: " + throttle.cause
 	case state == Draining && r.sub != nil && r.sub.ending != "":
@@ -107,7 +109,7 @@ func (r *Route) reason(now time.Time) string {
 		return ""
 	case len(b.suspects) > 0:
 		return "a message that may have crashed the process waits for its turn to run alone"
-	case r.sub.overflowed() || len(b.unread) > 0 && r.config.Shared.memoryLeft() < 0:
+	case r.sub.overflowed() || r.window.current == 0 && r.roomInMemory() <= 0 || len(b.unread) > 0 && r.config.Shared.memoryLeft() < 0:
 		return "the messages that are held have reached the memory limit"
 	case b.lines != nil && b.size+r.busy >= r.window.current && b.size > 0 && len(b.unread) == 0:
 		return "every message that is held waits for its retry, or for an earlier one of its key"

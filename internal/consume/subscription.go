@@ -247,10 +247,14 @@ func (r *Route) admit(j *job) {
 
 // overflows reports whether j, which is counted already, takes the routes over their
 // memory limit. A route may always hold one message. An ordered one can give messages
-// back only by closing its consumer, which would delete an auto-delete queue.
+// back only by closing its consumer, which would delete an auto-delete queue, and it
+// needs the body of a message that keeps being returned, to save it from the delivery limit.
 func (r *Route) overflows(j *job) bool {
 	c := &r.config
-	return c.Shared.memoryLeft() < 0 && r.tally.bytes > j.size && !(c.ordered() && c.Queue.AutoDelete)
+	if c.ordered() && (c.Queue.AutoDelete || j.returns() >= 2*c.suspectReturns()) {
+		return false
+	}
+	return c.Shared.memoryLeft() < 0 && r.tally.bytes > j.size
 }
 
 // drop frees the memory of a new job, which stays unacknowledged until the window

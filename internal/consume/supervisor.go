@@ -224,17 +224,25 @@ func (r *Route) endOnRevocation(s *subscription, revoked <-chan struct{}) {
 func (r *Route) end(s *subscription, reason string) {
 	if s.ending == "" {
 		s.ending = reason
+		r.steer()
+		r.notify()
 	}
-	r.steer()
-	r.notify()
 }
 
 // drained reports whether a route that drains may close its subscription. A handler
 // that has acknowledged early holds that up only if it must keep its key.
 func (r *Route) drained() bool {
 	holds := func(j *job) bool { return j.receipt != nil && !j.lost() || r.config.ordered() }
-	return r.status.State == Draining && r.tally.settling == 0 && !r.owesWork(time.Now()) &&
+	return r.status.State == Draining && r.tally.settling == 0 && !r.owesWork(time.Now()) && !r.wouldStrand() &&
 		!slices.ContainsFunc(r.workers, func(w *worker) bool { return slices.ContainsFunc(w.jobs, holds) })
+}
+
+// wouldStrand reports whether letting another instance take over would leave behind
+// an ordered message that was acknowledged early, and is not in the holding queue yet.
+func (r *Route) wouldStrand() bool {
+	c := &r.config
+	handsOver := c.ordered() && c.mayHold() && (r.isPaused() || len(c.Permits) > 0)
+	return handsOver && slices.ContainsFunc(slices.Collect(r.backlog.all()), func(j *job) bool { return j.receipt == nil })
 }
 
 // After the drain timeout, handlers have cancelGrace to return. After the handlers,

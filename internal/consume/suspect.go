@@ -79,7 +79,8 @@ func (r *Route) assignSuspect(w *worker, now time.Time) bool {
 func (r *Route) leaveAlone(j *job) {
 	if r.alone == j && j != nil {
 		r.alone = nil
-		r.config.Shared.endTurn(r)
+		// The turn lasts until the broker has the outcome, or another route's crash would count against j.
+		r.config.Shared.claimTurn(r, time.Now(), evacuation)
 	}
 }
 

@@ -98,6 +98,16 @@ func (r *Route) wantedWindow() (want, spare int) {
 	return w.size(spare, shared.memoryLeft()+r.tally.bytes, sharedWindow/int(max(shared.busyRoutes.Load(), 1))), spare
 }
 
+// roomInMemory returns how many more deliveries fit beside the messages that are
+// running or waiting. A route may always hold one. The caller holds the lock.
+func (r *Route) roomInMemory() int {
+	fit := min(r.config.Shared.memoryLeft()/(r.window.bodySize+overhead), math.MaxUint16)
+	if r.tally.bytes == 0 {
+		fit = max(fit, 1)
+	}
+	return int(fit)
+}
+
 // measure records a worker's task, and from time to time resizes the window. The
 // caller holds the lock.
 func (r *Route) measure(by *worker, now time.Time) {
