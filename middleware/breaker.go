@@ -13,6 +13,7 @@ import (
 	"github.com/sony/gobreaker/v2"
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/internal/text"
@@ -56,7 +57,7 @@ type BreakerPolicy struct {
 func Breaker(p BreakerPolicy) warren.Middleware {
 	p.Name, p.Failures, p.Cooldown = cmp.Or(p.Name, "default"), cmp.Or(p.Failures, 5), cmp.Or(p.Cooldown, 5*time.Second)
 	b := &breaker{
-		BreakerPolicy: p, line: make(chan struct{}, 1), reported: make(chan struct{}, 1),
+		BreakerPolicy: p, nextProbe: make(chan struct{}, 1), callEnded: make(chan struct{}, 1), pinging: semaphore.NewWeighted(1),
 		seed: maphash.MakeSeed(), failed: map[uint64]int64{},
 	}
 	b.open = instrument(Telemetry{}.meter().Int64UpDownCounter("warren.breaker.open",
@@ -73,15 +74,17 @@ func Breaker(p BreakerPolicy) warren.Middleware {
 
 type breaker struct {
 	BreakerPolicy
-	line     chan struct{} // held by the next probe, so that messages take turns
-	reported chan struct{} // tells that one of the end of a call
-	seed     maphash.Seed
-	open     metric.Int64UpDownCounter
+	nextProbe chan struct{} // held by the message that waits to probe; the others queue behind it
+	callEnded chan struct{} // wakes that message when a call ends
+	seed      maphash.Seed
+	open      metric.Int64UpDownCounter
 
 	mu      sync.Mutex
 	circuit *gobreaker.TwoStepCircuitBreaker[struct{}]
 	cause   error // of the last failure
 	opened  time.Time
+	search  search
+	log     *slog.Logger // of the route whose call ended last
 
 	// Times are ticks of the clock, which counts the starts and ends of calls.
 	clock   int64
@@ -89,8 +92,8 @@ type breaker struct {
 	counted int64            // when the circuit was last given a verdict
 	failed  map[uint64]int64 // by message, when the last call that failed began
 
-	pinging sync.Mutex // guards the two below
-	pinged  time.Time  // when the last Ping began
+	pinging *semaphore.Weighted // guards the two below
+	pinged  time.Time           // when the last Ping began
 	pingErr error
 }
 
@@ -98,6 +101,8 @@ type breaker struct {
 type call struct {
 	began  int64
 	probe  bool
+	batch  bool
+	log    *slog.Logger
 	report func(error)
 }
 
@@ -117,7 +122,7 @@ func (b *breaker) checkRoute(route warren.RouteInfo) error {
 }
 
 func (b *breaker) handle(ctx context.Context, m *warren.Message, next warren.Handler) error {
-	c, ok := b.admit(ctx)
+	c, ok := b.admit(ctx, m)
 	if !ok {
 		return warren.Requeue(errBreakerOpen)
 	}
@@ -136,8 +141,8 @@ func (b *breaker) handle(ctx context.Context, m *warren.Message, next warren.Han
 	works := err == nil || b.Ping != nil && b.ping(ctx) == nil
 	judged = true
 	if works {
-		b.succeed(c, inBatch(ctx))
-	} else if !b.fail(c, inBatch(ctx), m, err) {
+		b.succeed(c, m)
+	} else if !b.fail(c, m, err) {
 		return warren.Requeue(err)
 	}
 	return err
@@ -145,38 +150,54 @@ func (b *breaker) handle(ctx context.Context, m *warren.Message, next warren.Han
 
 func (b *breaker) mayBeOutage(err error) bool {
 	o := warren.OutcomeOf(err)
-	return o.Action == warren.ActionDeadLetter && !o.Permanent && (b.If == nil || b.If(err))
+	_, panicked := errors.AsType[*warren.PanicError](err) // as a batch's panic arrives
+	return o.Action == warren.ActionDeadLetter && !o.Permanent && !panicked && (b.If == nil || b.If(err))
 }
 
-// admit waits until the circuit is closed or it is this message's turn to probe.
-func (b *breaker) admit(ctx context.Context) (call, bool) {
-	if c, ok := b.enter(false); ok {
+// admit waits until the circuit is closed or this message may probe. It reports
+// false if the message should be requeued instead.
+func (b *breaker) admit(ctx context.Context, m *warren.Message) (call, bool) {
+	route, _ := warren.RouteFrom(ctx)
+	if c, ok := b.enter(route, false); ok {
 		return c, true
 	}
 	ctx, cancel := context.WithTimeout(ctx, maxHold)
 	defer cancel()
 	select {
-	case b.line <- struct{}{}:
-		defer func() { <-b.line }()
+	case b.nextProbe <- struct{}{}:
+		defer func() { <-b.nextProbe }()
 	case <-warren.Stopping(ctx):
 		return call{}, false
 	case <-ctx.Done():
 		return call{}, false
 	}
-	for {
+	for !b.passOver(m) {
 		cooled := b.cooled()
-		if c, ok := b.enter(true); ok {
+		if c, ok := b.enter(route, true); ok {
 			return c, true
 		}
 		select {
 		case <-cooled:
-		case <-b.reported:
+		case <-b.callEnded:
 		case <-warren.Stopping(ctx):
 			return call{}, false
 		case <-ctx.Done():
 			return call{}, false
 		}
 	}
+	return call{}, false
+}
+
+// passOver reports whether m should make way for a better probe. The search for
+// one delays a probe by at most a cooldown.
+func (b *breaker) passOver(m *warren.Message) bool {
+	id := b.identify(m)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	state := b.circuit.State()
+	_, failedBefore := b.failed[id]
+	return state != gobreaker.StateClosed && time.Since(b.opened) < 2*b.Cooldown &&
+		b.search.passOver(id, failedBefore, state == gobreaker.StateOpen)
 }
 
 // cooled signals the end of the cooldown, if one is running.
@@ -189,7 +210,7 @@ func (b *breaker) cooled() <-chan time.Time {
 	return time.After(time.Until(b.opened.Add(b.Cooldown)) + time.Millisecond)
 }
 
-func (b *breaker) enter(mayProbe bool) (call, bool) {
+func (b *breaker) enter(route warren.RouteInfo, mayProbe bool) (call, bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	probe := b.circuit.State() != gobreaker.StateClosed
@@ -198,33 +219,43 @@ func (b *breaker) enter(mayProbe bool) (call, bool) {
 	}
 	report, err := b.circuit.Allow()
 	b.clock++
-	return call{b.clock, probe, report}, err == nil
+	return call{b.clock, probe, route.BatchSize > 0, route.Logger, report}, err == nil
 }
 
 // end gives the circuit its verdict on c. The caller holds b.mu.
 func (b *breaker) end(c call, verdict error) {
+	b.log = cmp.Or(c.log, slog.Default())
 	c.report(verdict)
 	select {
-	case b.reported <- struct{}{}:
+	case b.callEnded <- struct{}{}:
 	default:
 	}
 }
 
-func (b *breaker) succeed(c call, batch bool) {
+func (b *breaker) succeed(c call, m *warren.Message) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.clock++
 	// A slow call may have got through just before an outage, so it vouches only
 	// for its start. The messages of a batch were handled together.
-	if b.worked, b.counted = max(b.worked, c.began), b.clock; batch {
+	if b.worked, b.counted = max(b.worked, c.began), b.clock; c.batch {
 		b.worked = b.clock
 	}
 	b.end(c, nil)
+	if b.search.excuses+b.search.unearned > 0 {
+		_, failedBefore := b.failed[b.identify(m)]
+		b.search.succeeded(failedBefore)
+	}
+}
+
+// identify returns what a message has in common with its copies.
+func (b *breaker) identify(m *warren.Message) uint64 {
+	return maphash.String(b.seed, m.ID) ^ maphash.Bytes(b.seed, m.Body)<<1
 }
 
 // fail records a failure, and reports whether it is the message's own.
-func (b *breaker) fail(c call, batch bool, m *warren.Message, err error) (own bool) {
-	id := maphash.String(b.seed, m.ID) ^ maphash.Bytes(b.seed, m.Body)<<1
+func (b *breaker) fail(c call, m *warren.Message, err error) (own bool) {
+	id := b.identify(m)
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	before, again := b.failed[id]
@@ -237,7 +268,11 @@ func (b *breaker) fail(c call, batch bool, m *warren.Message, err error) (own bo
 	// the dependency than the first did, so a few bad messages cannot open the circuit.
 	own = b.Ping == nil && (m.Attempt > 1 || again && b.worked > before)
 	repeat := own && again && b.worked < before
-	if !c.probe && (repeat || batch && b.counted > c.began) {
+	sameBatch := c.batch && b.counted > c.began
+	if c.probe && b.Ping == nil {
+		b.search.probeFailed(id)
+	}
+	if !c.probe && (repeat || sameBatch || b.search.excuse(id, again)) {
 		b.end(c, errNoVerdict)
 	} else {
 		b.clock++
@@ -250,11 +285,11 @@ func (b *breaker) fail(c call, batch bool, m *warren.Message, err error) (own bo
 // ping lets failures that came together share one call of Ping.
 func (b *breaker) ping(ctx context.Context) error {
 	asked := time.Now()
-	b.pinging.Lock()
-	defer b.pinging.Unlock()
+	ctx = context.WithoutCancel(ctx) // it may have ended with a timeout, which is the failure in question
+	_ = b.pinging.Acquire(ctx, 1)    // it fails only if ctx ends
+	defer b.pinging.Release(1)
 	if !b.pinged.After(asked) {
-		// The context may have ended with a timeout, which is the failure in question.
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), pingTimeout)
+		ctx, cancel := context.WithTimeout(ctx, pingTimeout)
 		defer cancel()
 		b.pinged = time.Now()
 		b.pingErr = b.Ping(ctx)
@@ -268,11 +303,13 @@ func (b *breaker) announce(_ string, from, to gobreaker.State) {
 		b.opened = time.Now()
 	}
 	if from == gobreaker.StateClosed {
+		b.search.begin()
 		b.open.Add(context.Background(), 1, b.label())
-		slog.Error("warren: circuit breaker opened; holding messages", "breaker", b.Name, "error", text.Cut(fmt.Sprint(b.cause), maxCause))
+		b.log.Error("warren: circuit breaker opened; holding messages", "breaker", b.Name, "error", text.Cut(fmt.Sprint(b.cause), maxCause))
 	} else if to == gobreaker.StateClosed {
+		b.search.end(b.Failures)
 		b.open.Add(context.Background(), -1, b.label())
-		slog.Info("warren: circuit breaker closed", "breaker", b.Name)
+		b.log.Info("warren: circuit breaker closed", "breaker", b.Name)
 	}
 }
 

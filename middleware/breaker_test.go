@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -91,12 +93,17 @@ func breakerRouter(g *routetest.Rig, route string, d *dependency, p middleware.B
 	return r
 }
 
+// onFakeClock runs test inside synctest, with a queue like q in memory.
+func onFakeClock(t *testing.T, q topology.Queue, test func(*testing.T, *routetest.Rig)) {
+	synctest.Test(t, func(t *testing.T) { test(t, routetest.Memory(t, q)) })
+}
+
 func TestBreakerRidesOutAnOutage(t *testing.T) {
 	for route := range breakerRoutes {
 		t.Run(route, func(t *testing.T) {
-			routetest.Both(t, topology.Queue{}, func(t *testing.T, g *routetest.Rig) {
+			onFakeClock(t, topology.Queue{}, func(t *testing.T, g *routetest.Rig) {
 				var d dependency
-				policy := middleware.BreakerPolicy{Failures: 2, Cooldown: 20 * time.Millisecond}
+				policy := middleware.BreakerPolicy{Failures: 2, Cooldown: time.Second}
 				stop := rabbittest.Run(t, breakerRouter(g, route, &d, policy, middleware.Timeout(900*time.Millisecond)))
 				sent := routetest.Numbers(40)
 				g.Send(sent[:10]...)
@@ -201,11 +208,11 @@ func TestBreakerGetsPastABadProbe(t *testing.T) {
 	for route := range breakerRoutes {
 		for _, kind := range []topology.QueueType{topology.Quorum, topology.Classic} {
 			t.Run(route+" "+string(kind), func(t *testing.T) {
-				routetest.Both(t, topology.Queue{Type: kind}, func(t *testing.T, g *routetest.Rig) {
+				onFakeClock(t, topology.Queue{Type: kind}, func(t *testing.T, g *routetest.Rig) {
 					var d dependency
 					d.down.Store(true)
 					g.Send("bad")
-					rabbittest.Run(t, breakerRouter(g, route, &d, middleware.BreakerPolicy{Failures: 1, Cooldown: 20 * time.Millisecond}))
+					rabbittest.Run(t, breakerRouter(g, route, &d, middleware.BreakerPolicy{Failures: 1}))
 					d.awaitCalls(t, 2)
 					d.down.Store(false)
 					g.Send(routetest.Numbers(20)...)
@@ -214,6 +221,75 @@ func TestBreakerGetsPastABadProbe(t *testing.T) {
 			})
 		}
 	}
+}
+
+func badRun(n int) []string {
+	bodies := routetest.Numbers(n)
+	for i := range bodies {
+		bodies[i] = "bad" + bodies[i]
+	}
+	return bodies
+}
+
+// The dependency is up, yet the head of the queue looks like an outage.
+func TestBreakerGetsPastARunOfBadMessages(t *testing.T) {
+	for route, mount := range breakerRoutes {
+		for _, kind := range []topology.QueueType{topology.Quorum, topology.Classic} {
+			for _, bad := range []int{10, 60, 100, 150, 400} {
+				t.Run(fmt.Sprint(route, " ", kind, " ", bad), func(t *testing.T) {
+					onFakeClock(t, topology.Queue{Type: kind}, func(t *testing.T, g *routetest.Rig) {
+						var d dependency
+						var policy middleware.BreakerPolicy
+						limit, good := time.Minute, routetest.Numbers(max(bad, 100))
+						if route == "ordered" { // one key, so each bad message takes all its attempts first
+							policy.Ping, limit = d.Ping, time.Duration(bad+1)*15*time.Second
+						}
+						r := g.Router(warren.Logger(slog.New(slog.DiscardHandler)))
+						r.Use(middleware.Standard()...)
+						r.Use(middleware.Breaker(policy))
+						mount(r, g.Queue, &d)
+						g.Send(append(badRun(bad), good...)...)
+						rabbittest.Run(t, r)
+						if time.Sleep(limit); len(d.done.All()) != len(good) {
+							t.Fatalf("%d of %d good messages were handled within %v", len(d.done.All()), len(good), limit)
+						}
+
+						// A real outage still gets one probe in a cooldown, however many messages wait.
+						time.Sleep(5 * time.Minute)
+						d.down.Store(true)
+						before := d.calls.Load()
+						g.Send(routetest.Numbers(500)...)
+						if time.Sleep(time.Minute); d.calls.Load()-before > 12+20 {
+							t.Errorf("%d calls in the first minute of an outage", d.calls.Load()-before)
+						}
+						d.down.Store(false)
+						d.done.Await(t, len(good)+500)
+					})
+				})
+			}
+		}
+	}
+}
+
+func TestBreakerLogsWhereItsRouterDoes(t *testing.T) {
+	onFakeClock(t, topology.Queue{}, func(t *testing.T, g *routetest.Rig) {
+		var d dependency
+		var log bytes.Buffer
+		d.down.Store(true)
+		r := g.Router(warren.Logger(slog.New(slog.NewTextHandler(&log, nil))))
+		r.Handle(g.Queue, &d, warren.With(middleware.Breaker(middleware.BreakerPolicy{Failures: 1})))
+		stop := rabbittest.Run(t, r)
+		g.Send("a")
+		time.Sleep(time.Second)
+		d.down.Store(false)
+		d.done.Await(t, 1)
+		rabbittest.Must(t, stop())
+		for _, want := range []string{"circuit breaker opened", "circuit breaker closed"} {
+			if !strings.Contains(log.String(), want) {
+				t.Errorf("the log lacks %q:\n%s", want, &log)
+			}
+		}
+	})
 }
 
 // With the defaults, bad messages use up their attempts and good ones do not wait.
@@ -247,7 +323,7 @@ func TestBreakerStaysClosedForAFewBadMessages(t *testing.T) {
 }
 
 func TestBreakerWithPingDeadLettersALoneBadMessage(t *testing.T) {
-	routetest.Both(t, topology.Queue{}, func(t *testing.T, g *routetest.Rig) {
+	onFakeClock(t, topology.Queue{}, func(t *testing.T, g *routetest.Rig) {
 		var d dependency
 		g.Send("bad")
 		rabbittest.Run(t, breakerRouter(g, "one at a time", &d, middleware.BreakerPolicy{Ping: d.Ping}))
@@ -290,7 +366,7 @@ func TestBreakerLeavesOtherOutcomesAlone(t *testing.T) {
 		}
 		// Each of these is a probe, and ends its turn with no verdict.
 		start := time.Now()
-		for _, err := range []error{io.ErrClosedPipe, warren.Permanent(io.EOF), warren.Discard(io.EOF), warren.RetryAfter(io.EOF, time.Hour)} {
+		for _, err := range []error{io.ErrClosedPipe, warren.Permanent(io.EOF), warren.Discard(io.EOF), warren.RetryAfter(io.EOF, time.Hour), warren.Throttle(io.EOF, time.Hour)} {
 			if got := try(func() error { return err }); got.Action != warren.OutcomeOf(err).Action {
 				t.Errorf("%v became %v", warren.OutcomeOf(err).Action, got.Action)
 			}
