@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"github.com/warren/warren/broker"
+	"github.com/warren/warren/internal/ladder"
 	"github.com/warren/warren/topology"
 )
 
@@ -109,7 +110,7 @@ func (r *Router) checkPaths(ctx context.Context, routes []*route) error {
 			continue
 		}
 		for d, failed := topology.DelayStep, len(errs); d <= topology.MaxDelay && len(errs) == failed; d *= 2 {
-			exchange, key := topology.DelayRoute(q.Name, d)
+			exchange, key := ladder.Route(q.Name, d)
 			check(rt, "retries", exchange, key)
 		}
 	}

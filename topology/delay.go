@@ -23,12 +23,6 @@ const (
 	overdue     = delayPrefix + "overdue"
 )
 
-// DelayRoute returns the exchange and routing key that bring a message to queue
-// after d, which must be positive and at most [MaxDelay].
-func DelayRoute(queue string, d time.Duration) (exchange, routingKey string) {
-	return ladder.Route(queue, d)
-}
-
 func ladderPlan() *Plan {
 	p := &Plan{}
 	p.addLadder(false)

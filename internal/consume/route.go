@@ -24,6 +24,7 @@ type Route struct {
 	watchers sync.WaitGroup // all other goroutines
 	changed  chan struct{}  // wakes the supervisor
 	resend   chan struct{}  // held while a refused copy is sent again
+	retrying chan struct{}  // holds a value for each retry that the broker has not confirmed
 
 	mu      sync.Mutex
 	status  Status
@@ -49,7 +50,7 @@ type tally struct {
 func New(c Config) *Route {
 	c.Origin, c.Pool = cmp.Or(c.Origin, c.Queue.Name), cmp.Or(c.Pool, new(Pool))
 	r := &Route{
-		config: c, changed: make(chan struct{}, 1), resend: make(chan struct{}, 1),
+		config: c, changed: make(chan struct{}, 1), resend: make(chan struct{}, 1), retrying: make(chan struct{}, maxRetrying),
 		status: Status{State: Starting, Since: time.Now()}, window: newWindow(&c),
 	}
 	r.work.L, r.timeout = &r.mu, consumerTimeout(c.Queue)

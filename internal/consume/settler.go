@@ -24,6 +24,11 @@ const (
 	keepPause, maxKeepPause       = time.Second, 5 * time.Second
 )
 
+// maxRetrying bounds a route's unconfirmed retries. The broker moves messages out
+// of a delay queue 32 at a time, with two disk writes for each move. A route that
+// sent faster would make the retries of every other queue late.
+const maxRetrying = 16
+
 // settle carries out the results of a worker's jobs. Whatever takes time happens
 // on other goroutines, so no worker waits for it. The caller holds the lock.
 func (r *Route) settle(jobs []*job, results []result, cutShort bool, now time.Time) {
@@ -168,6 +173,13 @@ func (r *Route) conclude(j *job, sendErr error, pause time.Duration) {
 }
 
 func (r *Route) retryThroughBroker(ctx context.Context, j *job, res result) {
+	select {
+	case r.retrying <- struct{}{}:
+		defer func() { <-r.retrying }()
+	case <-ctx.Done():
+		r.conclude(j, ctx.Err(), 0)
+		return
+	}
 	m := retryCopy(j.message, j.message.Attempt+1, res.Headers)
 	m.Delay = min(res.Delay, topology.MaxDelay)
 	if err := r.insist(ctx, j, m); errors.Is(err, broker.ErrInvalid) { // its headers leave no room for the delay's

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -128,6 +129,7 @@ func TestARetryKeepsItsRank(t *testing.T) {
 		theirs uint8
 	}{
 		"classic": {topology.Queue{MaxPriority: 10}, 5},
+		"quorum":  {topology.Queue{}, 4}, // 4.0 to 4.2 have two ranks there: above 4, and the rest
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -213,10 +215,11 @@ func TestAnExpiresPolicyDeletesNothingWhileTheServiceRuns(t *testing.T) {
 	s := newService(t, v, topology.Queue{})
 	late := make(chan *warren.Message, 1)
 	s.HandleFunc("work", func(_ context.Context, m *warren.Message) error {
-		if m.ID == "late" {
+		switch m.ID {
+		case "late":
 			late <- m
 			return nil
-		} else if m.ID == "0" {
+		case "0":
 			return warren.Reject(errDeclined)
 		}
 		return errDeclined
@@ -259,5 +262,33 @@ func TestWithoutAnExpiresPolicyDeadLettersAreLeftAlone(t *testing.T) {
 	}
 	if returns > 4 { // the first and then all three, as this vhost had no canary yet
 		t.Errorf("the dead letters were taken and returned %d times", returns)
+	}
+}
+
+func TestCopiesKeepWhatTheSenderSaid(t *testing.T) {
+	t.Parallel()
+	v := rt.NewVHost(t)
+	s := newService(t, v, topology.Queue{})
+	retries := make(chan *warren.Message, 2)
+	s.HandleFunc("work", func(_ context.Context, m *warren.Message) error {
+		if m.Attempt > 1 {
+			retries <- &warren.Message{Headers: maps.Clone(m.Headers)}
+		}
+		if m.Attempt < 3 {
+			return warren.RetryAfter(errDeclined, time.Millisecond)
+		}
+		return errDeclined
+	})
+	rt.Run(t, s.Router)
+	sender, url := v.User(".*", ".*", ".*")
+	rt.Must(t, rt.Dial(t, url).Publish(t.Context(), &broker.Message{
+		RoutingKey: "work", UserID: sender, TTL: time.Hour, Headers: map[string]any{"CC": []string{"audit"}},
+	}))
+	for i, m := range []*broker.Message{rt.Receive(t, retries), rt.Receive(t, retries), rt.Take(t, s.conn, "work.dlq", 1)[0]} {
+		h := m.Headers
+		if h[broker.HeaderOriginalUserID] != sender || h[broker.HeaderOriginalExpiration] != time.Hour.Milliseconds() ||
+			fmt.Sprint(h[broker.HeaderOriginalCC]) != "[audit]" {
+			t.Errorf("copy %d has the headers %v", i+1, h)
+		}
 	}
 }
