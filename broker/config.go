@@ -75,10 +75,10 @@ func (c *Conn) Config() Config { return c.config }
 
 // FromEnv reads a Config from variables such as WARREN_BROKER_ADDRESSES and
 // WARREN_BROKER_TLS_CA_FILE. A misspelled one is an error.
-func FromEnv(_ context.Context) (Config, error) {
+func FromEnv(ctx context.Context) (Config, error) {
 	env := settings.NewEnv(settings.Broker)
 	var c Config
-	env.Read("WARREN_BROKER_", &c)
+	env.Read(ctx, "WARREN_BROKER_", &c)
 	return c, env.Err()
 }
 

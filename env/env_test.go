@@ -46,6 +46,9 @@ func TestValuesAsPeopleWriteThem(t *testing.T) {
 		{"WARREN_QUEUE_BILLING_TTL=PT30S\r", ttl, "30s"},
 		{"WARREN_QUEUE_BILLING_TTL=", ttl, "0s"},
 		{"WARREN_QUEUE_BILLING_MAX_LENGTH=010", func(c *env.Config) any { return billing(c).MaxLength }, "10"},
+		{"WARREN_QUEUE_BILLING_NAME=010", func(c *env.Config) any { return billing(c).Name }, "010"},
+		{"WARREN_QUEUE_BILLING_DURABLE= ", func(c *env.Config) any { return billing(c).Durable }, "<nil>"},
+		{"WARREN_INFO_HEADERS=a=1, b=x=y,", func(c *env.Config) any { return c.Middleware.Info }, "map[a:1 b:x=y]"},
 		{"WARREN_QUEUE_BILLING_DURABLE=off", func(c *env.Config) any { return *billing(c).Durable }, "false"},
 		{"WARREN_QUEUE_BILLING_CONCURRENCY=8", func(c *env.Config) any { return billing(c).Concurrency }, "8"},
 		{`WARREN_QUEUE_BILLING_ARGUMENTS={"a":9007199254740993,"x-message-ttl":0}`, func(c *env.Config) any { return billing(c).Arguments }, "map[a:9007199254740993 x-message-ttl:0]"},
@@ -93,6 +96,8 @@ func TestMistakesAreNamedOnce(t *testing.T) {
 		"WARREN_RETRY_FOREVER=yes":      "no such setting",
 		"WARREN_QUEUE_MAIL_TTL=1s":      "its id is not listed",
 
+		"WARREN_DEFAULT_QUEUE_TTL=0":  "set the argument x-message-ttl to 0",
+		billing + "ARGUMENTS=a=1":     "is not a JSON object",
 		billing + "TTL=0":             "set the argument x-message-ttl to 0",
 		billing + "MAX_LENGTH=0":      "set the argument x-max-length to 0",
 		billing + "DELIVERY_LIMIT=0":  "set the argument x-delivery-limit to 0",

@@ -27,7 +27,7 @@ type Config struct {
 	Exceptions []ExceptionHandler
 
 	// Info is sent with every message; see [SendInfo].
-	Info map[string]string `env:"INFO_HEADERS"`
+	Info map[string]string `env:"INFO_HEADERS, separator=="`
 
 	// Telemetry says where traces and metrics go.
 	Telemetry Telemetry
@@ -47,10 +47,10 @@ func (p RetryPolicy) standard() Config      { return Config{Retry: p} }
 
 // FromEnv reads a Config from variables such as WARREN_RETRY_MAX_ATTEMPTS and
 // WARREN_INFO_HEADERS=team=billing,region=eu.
-func FromEnv(_ context.Context) (Config, error) {
+func FromEnv(ctx context.Context) (Config, error) {
 	env := settings.NewEnv(settings.Middleware)
 	var c Config
-	env.Read("WARREN_", &c)
+	env.Read(ctx, "WARREN_", &c)
 	if err := env.Err(); err != nil {
 		return Config{}, err
 	}

@@ -22,14 +22,14 @@ func FromEnv(ctx context.Context) (Config, error) { return Config{}.WithEnv(ctx)
 
 // WithEnv returns c overridden by the variables that [FromEnv] reads. The ids
 // that c has need not be listed. A misspelled variable is an error.
-func (c Config) WithEnv(_ context.Context) (Config, error) {
+func (c Config) WithEnv(ctx context.Context) (Config, error) {
 	env := settings.NewEnv(settings.Topology)
 	var out Config
-	env.Read("WARREN_", &out)
+	env.Read(ctx, "WARREN_", &out)
 	out = settings.Fill(out, c)
-	out.Exchanges = objectsFromEnv(env, "EXCHANGE", c.Exchanges)
-	out.Queues = objectsFromEnv(env, "QUEUE", c.Queues)
-	out.Bindings = objectsFromEnv(env, "BINDING", c.Bindings)
+	out.Exchanges = objectsFromEnv(ctx, env, "EXCHANGE", c.Exchanges)
+	out.Queues = objectsFromEnv(ctx, env, "QUEUE", c.Queues)
+	out.Bindings = objectsFromEnv(ctx, env, "BINDING", c.Bindings)
 
 	for _, id := range slices.Sorted(maps.Keys(out.Bindings)) {
 		variable := envPrefix("BINDING", id) + "ROUTING_KEY"
@@ -51,18 +51,16 @@ func envPrefix(kind, id string) string {
 	return "WARREN_" + kind + "_" + notInVariable.ReplaceAllString(strings.ToUpper(id), "_") + "_"
 }
 
-func objectsFromEnv[T any](env *settings.Env, kind string, coded map[string]T) map[string]T {
+func objectsFromEnv[T any](ctx context.Context, env *settings.Env, kind string, coded map[string]T) map[string]T {
 	objects := cloned(coded)
-	var listed []string
-	env.ReadOne("WARREN_", kind+"S", &listed)
-	for _, id := range listed {
+	for _, id := range env.List("WARREN_" + kind + "S") {
 		objects[id] = coded[id]
 	}
 	idByPrefix := map[string]string{}
 	for _, id := range slices.Sorted(maps.Keys(objects)) {
 		prefix := envPrefix(kind, id)
 		var own T
-		env.Read(prefix, &own)
+		env.Read(ctx, prefix, &own)
 		if other, taken := idByPrefix[prefix]; taken && !reflect.ValueOf(own).IsZero() {
 			env.Fail(prefix+"*", fmt.Sprintf("could mean the id %q or %q; rename one", other, id))
 		}
@@ -70,6 +68,14 @@ func objectsFromEnv[T any](env *settings.Env, kind string, coded map[string]T) m
 		objects[id] = settings.Fill(own, objects[id])
 	}
 	return objects
+}
+
+// EnvDecode reads arguments from a JSON object, which is how a variable gives them.
+func (a *Arguments) EnvDecode(text string) (err error) {
+	if text != "" {
+		*a, err = settings.JSONObject(text)
+	}
+	return err
 }
 
 func (c Config) lacksRoutingKey(b Binding) bool {

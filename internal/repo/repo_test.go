@@ -41,7 +41,7 @@ func TestPackagesImportOnlyThoseAboveThem(t *testing.T) {
 
 func TestACoreServiceLinksNextToNothing(t *testing.T) {
 	allowed := []string{
-		module, "github.com/rabbitmq/amqp091-go", "github.com/cenkalti/backoff/v4", "github.com/sosodev/duration", "github.com/agnivade/levenshtein",
+		module, "github.com/rabbitmq/amqp091-go", "github.com/cenkalti/backoff/v4", "github.com/sethvargo/go-envconfig", "github.com/sosodev/duration", "github.com/agnivade/levenshtein",
 		"github.com/google/uuid", "github.com/sony/gobreaker/v2", "golang.org/x/sync", "golang.org/x/time", "golang.org/x/text",
 		// The OpenTelemetry API, and what that brings.
 		"go.opentelemetry.io/otel", "go.opentelemetry.io/otel/trace", "go.opentelemetry.io/otel/metric", "go.opentelemetry.io/otel/log",

@@ -1,6 +1,7 @@
 package settings
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -11,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/agnivade/levenshtein"
+	"github.com/sethvargo/go-envconfig"
 )
 
 // Area is the share of the WARREN_* variables that one package reads.
@@ -43,41 +45,72 @@ type Env struct {
 // NewEnv returns a reader of the area.
 func NewEnv(area Area) *Env { return &Env{area: area, asked: map[string]bool{}} }
 
-// Read sets the fields of the struct that target points to. A field with the tag
-// env:"NAME" is read from the variable prefix+NAME, and a struct with the tag
-// env:", prefix=INNER_" from those that start with prefix+INNER_. An empty
-// variable counts as unset. A field with the tag secret:"true" may hold anything.
-func (e *Env) Read(prefix string, target any) {
-	for field, value := range reflect.ValueOf(target).Elem().Fields() {
-		name, option, _ := strings.Cut(field.Tag.Get("env"), ",")
-		if inner, nested := strings.CutPrefix(strings.TrimSpace(option), "prefix="); nested {
-			e.Read(prefix+inner, value.Addr().Interface())
-		} else if field.Tag.Get("secret") != "" {
-			e.asked[prefix+name] = true
-			value.SetString(strings.TrimRight(os.Getenv(prefix+name), "\r\n")) // a file or echo adds the line's end
-		} else if name != "" {
-			e.ReadOne(prefix, name, value.Addr().Interface())
-		}
+// Read sets target's tagged fields from the variables that start with prefix. An
+// empty variable counts as unset. A field with the tag secret:"true" may hold anything.
+func (e *Env) Read(ctx context.Context, prefix string, target any) {
+	fields := fieldsByVariable(reflect.TypeOf(target).Elem(), "")
+	err := envconfig.ProcessWith(ctx, &envconfig.Config{
+		Target:        target,
+		DefaultNoInit: true,
+		Lookuper:      envconfig.PrefixLookuper(prefix, envconfig.LookuperFunc(e.lookup)),
+		Mutators: []envconfig.Mutator{envconfig.MutatorFunc(func(_ context.Context, name, variable, _, value string) (string, bool, error) {
+			field := fields[strings.TrimPrefix(variable, prefix)]
+			if field.Tag.Get("secret") != "" {
+				return strings.TrimRight(value, "\r\n"), false, nil // a file or echo adds the line's end
+			}
+			// A mistake is recorded and not returned, since envconfig would stop at the first.
+			return e.parse(variable, name, field.Type, value), false, nil
+		})},
+	})
+	if err != nil {
+		e.Fail(prefix+"*", err.Error())
 	}
 }
 
-// ReadOne sets what target points to from the variable prefix+name, if that is set.
-func (e *Env) ReadOne(prefix, name string, target any) {
-	e.asked[prefix+name] = true
-	text := strings.TrimSpace(os.Getenv(prefix + name))
-	if text == "" {
-		return
+// List returns the entries of a variable that holds a list.
+func (e *Env) List(variable string) []string {
+	value, _ := e.lookup(variable)
+	return strings.FieldsFunc(e.parse(variable, variable, reflect.TypeFor[[]string](), value), func(r rune) bool { return r == ',' })
+}
+
+func (e *Env) lookup(variable string) (value string, found bool) {
+	e.asked[variable] = true
+	value = os.Getenv(variable)
+	return value, value != ""
+}
+
+// parse returns value in Go's spelling. If it is a mistake, parse records that and returns "".
+func (e *Env) parse(variable, name string, typ reflect.Type, value string) string {
+	if value = strings.TrimSpace(value); value == "" {
+		return ""
 	}
-	err := CheckVariable(text)
+	err := CheckVariable(value)
 	if err == nil {
-		err = Set(name, target, text)
+		value, err = canonical(name, typ, value)
 	}
 	if e.area == Broker {
 		err = WithoutValue(err)
 	}
 	if err != nil {
-		e.Fail(prefix+name, err.Error())
+		e.Fail(variable, err.Error())
+		return ""
 	}
+	return value
+}
+
+// fieldsByVariable finds the field of each variable, which envconfig does not
+// tell a mutator. Without its type, 010 could be a number or a name.
+func fieldsByVariable(typ reflect.Type, prefix string) map[string]reflect.StructField {
+	fields := map[string]reflect.StructField{}
+	for field := range typ.Fields() {
+		name, option, _ := strings.Cut(field.Tag.Get("env"), ",")
+		if inner, nested := strings.CutPrefix(strings.TrimSpace(option), "prefix="); nested {
+			maps.Copy(fields, fieldsByVariable(field.Type, prefix+inner))
+		} else if name != "" {
+			fields[prefix+name] = field
+		}
+	}
+	return fields
 }
 
 // Fail records a mistake.

@@ -10,25 +10,44 @@ import (
 	"time"
 )
 
-// Set reads text into what target points to. The name is the setting's own, in
-// any spelling and without what it is nested in, such as max-length.
-func Set(name string, target any, text string) error {
-	field := reflect.ValueOf(target).Elem()
-	if field.Kind() == reflect.Pointer {
-		field.Set(reflect.New(field.Type().Elem()))
-		return parse(field.Elem(), text)
+// canonical parses the value of a variable for a field of type typ, and returns
+// it as Go would write it, which is the only spelling that envconfig reads.
+func canonical(name string, typ reflect.Type, text string) (string, error) {
+	var value any
+	var err error
+	switch typ {
+	case reflect.TypeFor[bool](), reflect.TypeFor[*bool]():
+		value, err = Bool(text)
+	case reflect.TypeFor[time.Duration]():
+		value, err = Duration(text, 0)
+	case reflect.TypeFor[int]():
+		value, err = Int(text)
+	case reflect.TypeFor[float64]():
+		value, err = Float(text)
+	case reflect.TypeFor[[]string]():
+		items, err := list(text)
+		return strings.Join(items, ","), err
+	case reflect.TypeFor[map[string]string]():
+		return pairs(text)
+	default:
+		if typ.Kind() == reflect.Map {
+			_, err = JSONObject(text)
+		}
+		return text, err
 	}
-	if err := parse(field, text); err != nil {
-		return err
+	if err == nil {
+		err = CheckZero(name, value)
 	}
-	if (field.CanInt() || field.CanFloat()) && field.IsZero() {
-		return checkZero(name)
-	}
-	return nil
+	return fmt.Sprint(value), err
 }
 
-// checkZero refuses a 0 that would be taken for a setting that was left out.
-func checkZero(name string) error {
+// CheckZero refuses a number or a duration of 0, which would be taken for a
+// setting that was left out. The name is the setting's own, in any spelling and
+// without what it is nested in, such as max-length.
+func CheckZero(name string, value any) error {
+	if value != 0 && value != 0.0 && value != time.Duration(0) {
+		return nil
+	}
 	const ambiguous = "0 could mean no limit, or what it means to RabbitMQ; for the first leave the setting out, and for the second set the argument %s to 0"
 	switch Relaxed(name) {
 	case "jitter", "maxpriority", "partitions": // 0 means none, and so does leaving it out
@@ -43,32 +62,6 @@ func checkZero(name string) error {
 		return errors.New("0 is not a limit that this setting takes; leave it out for the default, or set the argument x-delivery-limit to 0 for no redelivery")
 	}
 	return errors.New("cannot be 0; leave it out for the default")
-}
-
-func parse(field reflect.Value, text string) (err error) {
-	var value any
-	switch field.Interface().(type) {
-	case time.Duration:
-		value, err = Duration(text, 0)
-	case bool:
-		value, err = Bool(text)
-	case int, int64:
-		value, err = Int(text)
-	case float64:
-		value, err = Float(text)
-	case []string:
-		value, err = list(text)
-	case map[string]string:
-		value, err = pairs(text)
-	default:
-		if value = text; field.Kind() == reflect.Map {
-			value, err = JSONObject(text)
-		}
-	}
-	if err == nil {
-		field.Set(reflect.ValueOf(value).Convert(field.Type()))
-	}
-	return err
 }
 
 var otherListSyntax = regexp.MustCompile(`[\s;"']|^\[[^:]*$|^[^\[]*\]$`) // brackets are allowed around an IPv6 address
@@ -86,25 +79,24 @@ func list(text string) ([]string, error) {
 	return items, nil
 }
 
-// pairs reads a=1,b=2.
-func pairs(text string) (map[string]string, error) {
-	table := map[string]string{}
+// pairs checks a=1,b=2, and returns it without empty entries.
+func pairs(text string) (string, error) {
+	var items []string
 	for item := range strings.SplitSeq(text, ",") {
 		if strings.TrimSpace(item) == "" {
 			continue
 		}
-		name, value, found := strings.Cut(item, "=")
-		if !found {
-			return nil, &ValueError{text, "is not a list such as a=1,b=2"}
+		if _, value, found := strings.Cut(item, "="); !found {
+			return "", &ValueError{text, "is not a list such as a=1,b=2"}
 		} else if err := CheckVariable(value); err != nil {
-			return nil, err
+			return "", err
 		}
-		table[strings.TrimSpace(name)] = strings.TrimSpace(value)
+		items = append(items, item)
 	}
-	return table, nil
+	return strings.Join(items, ","), nil
 }
 
-// JSONObject reads a JSON object. Its whole numbers are int64, and the others float64.
+// JSONObject reads arguments, which is what a variable gives as JSON.
 func JSONObject(text string) (map[string]any, error) {
 	var object map[string]any
 	decoder := json.NewDecoder(strings.NewReader(text))

@@ -55,14 +55,30 @@ func (d *decoder) decode(n *configfile.Node, path string, target any) {
 	}
 }
 
-func set(path string, target any, text string) error {
-	if bare, ok := target.(*milliseconds); ok {
-		if _, err := settings.Int(text); err == nil {
-			text += "ms"
-		}
-		target = (*time.Duration)(bare)
+func set(path string, target any, text string) (err error) {
+	var number any // which must not be 0
+	switch target := target.(type) {
+	case *string:
+		*target = text
+	case **bool:
+		*target = new(bool)
+		**target, err = settings.Bool(text)
+	case *int:
+		*target, err = settings.Int(text)
+		number = *target
+	case *time.Duration:
+		*target, err = settings.Duration(text, 0)
+		number = *target
+	case *milliseconds:
+		*(*time.Duration)(target), err = settings.Duration(text, time.Millisecond)
+		number = time.Duration(*target)
+	default:
+		panic(fmt.Sprintf("no reader for %T", target))
 	}
-	return settings.Set(path[strings.LastIndexByte(path, '.')+1:], target, text)
+	if err != nil {
+		return err
+	}
+	return settings.CheckZero(path[strings.LastIndexByte(path, '.')+1:], number)
 }
 
 func (d *decoder) block(n *configfile.Node, path string, known keys) {
