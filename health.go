@@ -8,6 +8,7 @@ import (
 
 	"github.com/warren/warren/broker"
 	"github.com/warren/warren/internal/consume"
+	"github.com/warren/warren/internal/gauges"
 )
 
 // Health is the state of a router at one moment. It holds no password or body.
@@ -37,10 +38,6 @@ const (
 	RouteReconnecting = RouteState(consume.Reconnecting)
 	RouteStopped      = RouteState(consume.Stopped)
 )
-
-var routeStates = []RouteState{
-	RouteStarting, RouteStandby, RouteConsuming, RouteThrottled, RouteDraining, RoutePaused, RouteReconnecting, RouteStopped,
-}
 
 // RouteHealth is the state of one route.
 type RouteHealth struct {
@@ -119,6 +116,14 @@ func (rt *route) health() RouteHealth {
 		Window: s.Window, InFlight: s.InFlight, Bytes: s.Bytes, Stuck: s.Stuck, BusySince: s.BusySince, DueAt: s.DueAt,
 		Hung: s.Hung >= rt.info.Concurrency, LastError: s.LastError, LastErrorAt: s.LastErrorAt,
 	}
+}
+
+// readGauges returns what the router's metrics show. Every route has been wired.
+func (r *Router) readGauges() (ready bool, routes []gauges.Route) {
+	for _, rt := range r.presentRoutes() {
+		routes = append(routes, gauges.Route{Queue: rt.info.Queue, Status: rt.engine.Status()})
+	}
+	return r.Health().Ready, routes
 }
 
 func closed(c <-chan struct{}) bool {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"github.com/warren/warren/broker"
+	"github.com/warren/warren/internal/gauges"
 	"github.com/warren/warren/internal/ladder"
 	"github.com/warren/warren/topology"
 )
@@ -120,7 +121,7 @@ func (r *Router) checkPaths(ctx context.Context, routes []*route) error {
 // serve runs the routes and tasks until the router shuts down.
 func (r *Router) serve() error {
 	ctx := r.running
-	defer r.observe()()
+	defer gauges.Observe(r.broker, r.readGauges)()
 	r.replan()
 	var starting []<-chan struct{}
 	r.mu.Lock()

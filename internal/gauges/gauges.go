@@ -1,4 +1,5 @@
-package warren
+// Package gauges reports the state of a router to OpenTelemetry.
+package gauges
 
 import (
 	"context"
@@ -9,13 +10,27 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
+	"golang.org/x/sync/errgroup"
 
+	"github.com/warren/warren/broker"
+	"github.com/warren/warren/internal/consume"
 	"github.com/warren/warren/topology"
 )
 
 // A collection asks the broker about this many queues at once, and leaves out
 // those that it has not heard about in time.
 const inspectAtOnce, inspectTimeout = 8, 2 * time.Second
+
+// Route is a route at one moment.
+type Route struct {
+	Queue topology.QueueSpec
+	consume.Status
+}
+
+var states = []consume.State{
+	consume.Starting, consume.Standby, consume.Consuming, consume.Throttled,
+	consume.Draining, consume.Paused, consume.Reconnecting, consume.Stopped,
+}
 
 // gauges are the instruments that are read from a router at each collection.
 type gauges struct {
@@ -25,9 +40,9 @@ type gauges struct {
 	messages, consumers, deadLetters      metric.Int64Observable
 }
 
-// observe reports r to the global meter provider until stop is called. All the
-// work is done when an SDK collects, so without one there is none.
-func (r *Router) observe() (stop func()) {
+// Observe reports what read returns to the global meter provider, until stop is
+// called. All the work is done when an SDK collects, so without one there is none.
+func Observe(b broker.Broker, read func() (ready bool, routes []Route)) (stop func()) {
 	meter := otel.Meter("github.com/warren/warren", metric.WithSchemaURL(semconv.SchemaURL))
 	report := func(err error) {
 		if err != nil {
@@ -62,10 +77,15 @@ func (r *Router) observe() (stop func()) {
 		deadLetters: gauge("warren.queue.dead_letters", "{message}", "Messages that are ready in a dead-letter queue."),
 	}
 	registration, err := meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
-		h := r.Health()
-		g.observeHealth(o, h)
-		if h.Connection.Connected {
-			g.observeQueues(ctx, o, r)
+		ready, routes := read()
+		connection := b.Status()
+		o.ObserveInt64(g.ready, oneIf(ready))
+		o.ObserveInt64(g.connected, oneIf(connection.Connected))
+		o.ObserveInt64(g.blocked, oneIf(connection.Blocked != ""))
+		o.ObserveInt64(g.reconnects, int64(connection.Reconnects))
+		g.observeRoutes(o, routes)
+		if connection.Connected {
+			g.observeQueues(ctx, o, b, routes)
 		}
 		return nil
 	}, all...)
@@ -77,14 +97,10 @@ func (r *Router) observe() (stop func()) {
 	}
 }
 
-func (g *gauges) observeHealth(o metric.Observer, h Health) {
-	o.ObserveInt64(g.ready, oneIf(h.Ready))
-	o.ObserveInt64(g.connected, oneIf(h.Connection.Connected))
-	o.ObserveInt64(g.blocked, oneIf(h.Connection.Blocked != ""))
-	o.ObserveInt64(g.reconnects, int64(h.Connection.Reconnects))
-	for _, route := range h.Routes {
-		queue := queueLabel(route.Queue)
-		for _, state := range routeStates {
+func (g *gauges) observeRoutes(o metric.Observer, routes []Route) {
+	for _, route := range routes {
+		queue := queueLabel(route.Queue.Name)
+		for _, state := range states {
 			o.ObserveInt64(g.state, oneIf(route.State == state), queue, metric.WithAttributes(attribute.String("warren.state", string(state))))
 		}
 		var busy time.Duration
@@ -99,31 +115,31 @@ func (g *gauges) observeHealth(o metric.Observer, h Health) {
 	}
 }
 
-func (g *gauges) observeQueues(ctx context.Context, o metric.Observer, r *Router) {
-	routes, work, dead := r.presentRoutes(), map[string]bool{}, map[string]bool{}
+func (g *gauges) observeQueues(ctx context.Context, o metric.Observer, d topology.Declarer, routes []Route) {
+	work, dead := map[string]bool{}, map[string]bool{}
 	for _, rt := range routes {
-		work[rt.info.Queue.Name] = true
-		for _, partition := range rt.info.Queue.PartitionQueues() {
+		work[rt.Queue.Name] = true
+		for _, partition := range rt.Queue.PartitionQueues() {
 			work[partition.Name] = true
 		}
-		if to := rt.info.Queue.DeadLetter; to != nil && to.Queue != "" {
+		if to := rt.Queue.DeadLetter; to != nil && to.Queue != "" {
 			dead[to.Queue] = true
 		}
 	}
-	states := inspectAll(ctx, r.broker, work, dead)
+	depths := inspectAll(ctx, d, work, dead)
 	for _, rt := range routes {
-		total, known := states[rt.info.Queue.Name]
-		for _, partition := range rt.info.Queue.PartitionQueues() {
-			state, ok := states[partition.Name]
+		total, known := depths[rt.Queue.Name]
+		for _, partition := range rt.Queue.PartitionQueues() {
+			state, ok := depths[partition.Name]
 			total.Messages, known = total.Messages+state.Messages, known && ok
 		}
 		if known {
-			o.ObserveInt64(g.messages, int64(total.Messages), queueLabel(rt.info.Queue.Name))
-			o.ObserveInt64(g.consumers, int64(total.Consumers), queueLabel(rt.info.Queue.Name))
+			o.ObserveInt64(g.messages, int64(total.Messages), queueLabel(rt.Queue.Name))
+			o.ObserveInt64(g.consumers, int64(total.Consumers), queueLabel(rt.Queue.Name))
 		}
 	}
 	for name := range dead {
-		if state, known := states[name]; known {
+		if state, known := depths[name]; known {
 			o.ObserveInt64(g.deadLetters, int64(state.Messages), queueLabel(name))
 		}
 	}
@@ -134,24 +150,25 @@ func (g *gauges) observeQueues(ctx context.Context, o metric.Observer, r *Router
 func inspectAll(ctx context.Context, d topology.Declarer, sets ...map[string]bool) map[string]topology.QueueState {
 	ctx, cancel := context.WithTimeout(ctx, inspectTimeout)
 	defer cancel()
-	states, turns := map[string]topology.QueueState{}, make(chan struct{}, inspectAtOnce)
+	known := map[string]topology.QueueState{}
 	var mu sync.Mutex
-	var asking sync.WaitGroup
+	var asking errgroup.Group
+	asking.SetLimit(inspectAtOnce)
 	for _, names := range sets {
 		for name := range names {
-			turns <- struct{}{}
-			asking.Go(func() {
-				defer func() { <-turns }()
-				if state, err := d.InspectQueue(ctx, name); err == nil {
+			asking.Go(func() error {
+				state, err := d.InspectQueue(ctx, name)
+				if err == nil {
 					mu.Lock()
 					defer mu.Unlock()
-					states[name] = state
+					known[name] = state
 				}
+				return err
 			})
 		}
 	}
-	asking.Wait()
-	return states
+	_ = asking.Wait() // a queue that has not answered is left out
+	return known
 }
 
 func queueLabel(name string) metric.ObserveOption {
