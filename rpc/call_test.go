@@ -267,3 +267,20 @@ func TestATestStandsInForTheOtherService(t *testing.T) {
 		})
 	}
 }
+
+func TestCallIsAnsweredAfterTheServerLosesItsConnection(t *testing.T) {
+	t.Parallel()
+	v := rabbittest.NewVHost(t)
+	user, url := v.User(".*", ".*", ".*")
+	g := newRig(t, rabbittest.Dial(t, v.URL), rabbittest.Dial(t, url), "prices")
+	g.serve(rpc.Handler(g.server, func(ctx context.Context, n int) (int, error) {
+		if !warren.MessageFrom(ctx).Redelivered {
+			v.Do(http.MethodDelete, "connections/username/"+user, nil)
+			<-ctx.Done()
+			return 0, ctx.Err()
+		}
+		return double(ctx, n)
+	}))
+	g.doubles()
+	g.left(0)
+}

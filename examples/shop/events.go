@@ -52,8 +52,12 @@ var (
 
 // The warehouse answers an Item that is sent to prices with its Price.
 type (
-	Item  struct{ Name string }
-	Price struct{ Cents int }
+	Item struct {
+		Name string `json:"name"`
+	}
+	Price struct {
+		Cents int `json:"cents"`
+	}
 )
 
 var prices = broker.Message{Exchange: "shop", RoutingKey: "price"}
