@@ -119,6 +119,8 @@ func serveHTTP(ctx context.Context, listener net.Listener, h http.Handler) error
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), httpDrainTimeout)
 	defer cancel()
 	err := server.Shutdown(ctx)
-	_ = <-stopped // it is http.ErrServerClosed
+	if stopErr := <-stopped; !errors.Is(stopErr, http.ErrServerClosed) {
+		err = errors.Join(err, stopErr)
+	}
 	return errors.Join(err, server.Close())
 }
