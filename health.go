@@ -22,6 +22,8 @@ type Health struct {
 	// Topology says what is missing and cannot be declared.
 	Topology string        `json:"topology,omitempty"`
 	Routes   []RouteHealth `json:"routes"`
+	// Tasks has what tasks, such as an outbox relay, report. It does not bear on Ready.
+	Tasks []TaskHealth `json:"tasks,omitempty"`
 }
 
 // RouteState is what a route is doing.
@@ -66,7 +68,7 @@ type RouteHealth struct {
 
 // Health reports the router's state. It does not wait on the broker.
 func (r *Router) Health() Health {
-	h := Health{Connection: r.broker.Status(), Topology: r.reconciler.Problem(), Routes: []RouteHealth{}}
+	h := Health{Connection: r.broker.Status(), Topology: r.reconciler.Problem(), Routes: []RouteHealth{}, Tasks: r.taskReports.list()}
 	h.Live = !closed(r.stopped)
 	r.mu.Lock()
 	defer r.mu.Unlock()

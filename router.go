@@ -31,6 +31,7 @@ type Router struct {
 	allowedExchanges sync.Map      // those to which the broker lets routes send copies
 	replanning       chan struct{} // held while the reconciler is given a new plan
 	retries          atomic.Bool   // some route has retries, or the lack has been warned of
+	taskReports      taskReports
 	goroutines       sync.WaitGroup
 	ready, stopped   chan struct{}
 
@@ -82,7 +83,8 @@ func (r *Router) register(rt *route) { r.setUp(func() { r.routes = append(r.rout
 // when shutdown begins. An error shuts the router down and is returned by Run,
 // unless it is the context's own. One that wraps or joins that is logged.
 func (r *Router) Go(task func(ctx context.Context) error) {
-	r.setUp(func() { r.tasks = append(r.tasks, task) })
+	reporting := func(ctx context.Context) error { return task(context.WithValue(ctx, taskReportsKey{}, &r.taskReports)) }
+	r.setUp(func() { r.tasks = append(r.tasks, reporting) })
 }
 
 // Broker returns the broker that the router consumes from.

@@ -36,6 +36,9 @@ const (
 // takes over when that one stops, loses the broker, or is silent for
 // [Config.Lease]. A message is sent twice only after such a fault, or if a full
 // queue refused it while other queues took it.
+//
+// Run through [warren.Router.Go], it shows a stall and messages that cannot be
+// sent in the router's health, and leaves that ready.
 func (o *Outbox) Relay(ctx context.Context, p broker.Publisher) error {
 	if _, circular := p.(interface{ isOutbox() }); circular || p == nil {
 		return errors.New("outbox: Relay needs a broker to send to")
@@ -95,6 +98,12 @@ type relay struct {
 // serve sends or stands by until the relay is told to stop or cannot go on. On a
 // fake clock it also returns when there is nothing to do.
 func (r *relay) serve() error {
+	serving, stop := context.WithCancel(r.running)
+	var monitor sync.WaitGroup
+	defer monitor.Wait()
+	defer stop()
+	monitor.Go(func() { r.monitor(serving) })
+
 	for {
 		err := r.tryToLead()
 		pause := r.lease.length / 10

@@ -133,44 +133,37 @@ func TestRowsThatTheFirstReleaseScheduled(t *testing.T) {
 // A process in which an order that is not paid within a month times out.
 func TestTimeoutOnTheFakeClock(t *testing.T) {
 	const month = 30 * 24 * time.Hour
-	each(t, func(t *testing.T, shared *database) {
-		warrentest.Run(t, warrentest.Memory, func(t *testing.T, mq *warrentest.Broker) {
-			d := *shared
-			d.t = t
-			b := d.connect(d.dsn).box(outbox.Config{})
-			if d.dialect == outbox.SQLite {
-				b.SetMaxOpenConns(1)
+	eachOnFakeClock(t, func(t *testing.T, b box) {
+		mq := warrentest.New(t)
+		timedOut := make(chan string, 10)
+		r := warren.NewRouter(mq, topology.Config{Queues: map[string]topology.Queue{"q": {}}})
+		r.Use(b.Deduplicate())
+		r.HandleFunc("q", func(ctx context.Context, m *warren.Message) (err error) {
+			switch m.Type {
+			case "placed":
+				err = b.Publish(ctx, scheduled(m.ID, "timeout", month))
+			case "paid":
+				_, err = b.Cancel(ctx, m.ID)
+			case "timeout":
+				timedOut <- m.ID
 			}
-			timedOut := make(chan string, 10)
-			r := warren.NewRouter(mq, topology.Config{Queues: map[string]topology.Queue{"q": {}}})
-			r.Use(b.Deduplicate())
-			r.HandleFunc("q", func(ctx context.Context, m *warren.Message) (err error) {
-				switch m.Type {
-				case "placed":
-					err = b.Publish(ctx, scheduled(m.ID, "timeout", month))
-				case "paid":
-					_, err = b.Cancel(ctx, m.ID)
-				case "timeout":
-					timedOut <- m.ID
-				}
-				return err
-			})
-			r.Go(func(ctx context.Context) error { return b.Relay(ctx, mq) })
-			mq.Start(r)
-
-			mq.FailNextPublish(broker.ErrOutcomeUnknown)
-			b.commit(msg("unpaid", "placed"), msg("paid", "placed"))
-			mq.Wait()
-			time.Sleep(month - time.Minute)
-			if mq.Send(msg("paid", "paid")); len(timedOut) > 0 {
-				t.Fatalf("%q timed out early", <-timedOut)
-			}
-			time.Sleep(time.Minute)
-			synctest.Wait()
-			if n := len(timedOut); n != 1 || <-timedOut != "unpaid" {
-				t.Errorf("%d orders timed out, want the unpaid one alone", n)
-			}
+			return err
 		})
+		r.Go(func(ctx context.Context) error { return b.Relay(ctx, mq) })
+		mq.Start(r)
+
+		mq.FailNextPublish(broker.ErrOutcomeUnknown)
+		b.commit(msg("unpaid", "placed"), msg("paid", "placed"))
+		mq.Wait()
+		time.Sleep(month - time.Minute)
+		if mq.Send(msg("paid", "paid")); len(timedOut) > 0 {
+			t.Fatalf("%q timed out early", <-timedOut)
+		}
+		time.Sleep(time.Minute)
+		synctest.Wait()
+		if n := len(timedOut); n != 1 || <-timedOut != "unpaid" {
+			t.Errorf("%d orders timed out, want the unpaid one alone", n)
+		}
 	})
 }
 

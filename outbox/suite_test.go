@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	_ "github.com/go-sql-driver/mysql"
@@ -59,6 +60,21 @@ func each(t *testing.T, test func(t *testing.T, d *database)) {
 			test(t, open(t, dialect))
 		})
 	}
+}
+
+// eachOnFakeClock runs a test on every database, inside synctest.
+func eachOnFakeClock(t *testing.T, test func(t *testing.T, b box)) {
+	each(t, func(t *testing.T, outside *database) {
+		synctest.Test(t, func(t *testing.T) {
+			d := *outside
+			d.t = t
+			b := d.connect(d.dsn).box(outbox.Config{})
+			if d.dialect == outbox.SQLite {
+				b.SetMaxOpenConns(1) // its busy timeout keeps real time
+			}
+			test(t, b)
+		})
+	})
 }
 
 // database is an empty database, as far as tables with its prefix go.

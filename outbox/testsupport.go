@@ -21,6 +21,7 @@ func clockIsFake() bool {
 // rows that another Outbox value has written.
 func (r *relay) skipIdleTime() {
 	for pause := r.config.Poll; r.running.Err() == nil; pause += pause / 2 {
+		r.reportHealth()
 		next, anyPending, err := r.store.untilNextAttempt(r.work)
 		switch {
 		case err != nil || anyPending && next <= 0:

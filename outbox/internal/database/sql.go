@@ -15,7 +15,7 @@ func (d SQLDB) Exec(ctx context.Context, query string, args ...any) (int, error)
 
 // Query implements [Querier].
 func (d SQLDB) Query(ctx context.Context, next func() []any, query string, args ...any) error {
-	return scanSQL(next)(d.DB.QueryContext(ctx, query, args...))
+	return querySQL(ctx, d.DB.QueryContext, next, query, args)
 }
 
 // Begin implements [DB].
@@ -51,7 +51,7 @@ func (t SQLTx) ExecPrepared(ctx context.Context, query string, args ...any) (int
 
 // Query implements [Querier].
 func (t SQLTx) Query(ctx context.Context, next func() []any, query string, args ...any) error {
-	return scanSQL(next)(t.Tx.QueryContext(ctx, query, args...))
+	return querySQL(ctx, t.Tx.QueryContext, next, query, args)
 }
 
 // Commit implements [Tx].
@@ -68,12 +68,13 @@ func affected(result sql.Result, err error) (int, error) {
 	return int(n), err
 }
 
-func scanSQL(next func() []any) func(*sql.Rows, error) error {
-	return func(rows *sql.Rows, err error) error {
-		if err != nil {
-			return err
-		}
-		defer rows.Close()
-		return Scan(rows, next)
+type queryFunc func(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+
+func querySQL(ctx context.Context, run queryFunc, next func() []any, query string, args []any) error {
+	rows, err := run(ctx, query, args...)
+	if err != nil {
+		return err
 	}
+	defer rows.Close()
+	return Scan(rows, next)
 }
