@@ -15,10 +15,10 @@ import (
 //
 // A quorum queue that does not answer is shown by the broker as one with no
 // message and no consumer. That is plainly wrong of a queue that the Conn
-// consumes. Any other has to be read to find out. A work queue is never read,
+// consumes. A dead-letter or delay queue has to be read. No other queue ever is,
 // since that could take a message out of its order.
 func (c *Conn) CheckQueue(ctx context.Context, q topology.QueueSpec) error {
-	if q.Role != topology.RoleWork && q.Type == topology.Quorum {
+	if q.Type == topology.Quorum && (q.Role == topology.RoleDeadLetter || q.Role == topology.RoleDelay) {
 		return c.readIfIdle(ctx, q.Name)
 	}
 	if !c.subscriptions.has(q.Name) {

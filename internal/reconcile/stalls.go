@@ -56,7 +56,7 @@ func (r *Reconciler) watchForStalls(ctx context.Context) {
 
 // checkAll returns an error if the broker allows no checks at all.
 func (w stallWatch) checkAll(ctx context.Context) error {
-	queues := w.queues(topology.RoleWork, topology.RoleDeadLetter, topology.RoleDelay)
+	queues := w.queues(topology.RoleWork, topology.RolePartition, topology.RoleDeadLetter, topology.RoleDelay)
 	maps.DeleteFunc(w.refusedAt, func(_ string, at time.Time) bool { return time.Since(at) > refusalPause })
 	maps.DeleteFunc(w.silentSince, func(name string, _ time.Time) bool {
 		return !slices.ContainsFunc(queues, func(q topology.QueueSpec) bool { return q.Name == name })
