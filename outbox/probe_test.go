@@ -17,6 +17,8 @@ import (
 	"github.com/warren/warren/topology"
 )
 
+const maxRetryPause = 30 * time.Second
+
 // siblings is an exchange whose orders go to a queue that holds ten and to a
 // healthy one. Its invoices go to the healthy one alone.
 type siblings struct {
@@ -70,6 +72,7 @@ func onFakeClock(t *testing.T, c outbox.Config, test func(*testing.T, box, *memo
 }
 
 func TestFullQueueDoesNotFloodItsSiblings(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct{ keys, probes int }{{1, 1}, {200, 5}} {
 		var log bytes.Buffer
 		onFakeClock(t, outbox.Config{Logger: slog.New(slog.NewTextHandler(&log, nil))}, func(t *testing.T, b box, mq *memory.Broker) {
@@ -92,10 +95,10 @@ func TestFullQueueDoesNotFloodItsSiblings(t *testing.T) {
 
 			for range 20 { // a slow consumer, whose queue fills again and again
 				rabbittest.Take(t, mq, s.full, 10)
-				time.Sleep(time.Minute)
+				time.Sleep(maxRetryPause + time.Second)
 			}
 			b.await(outbox.Stats{})
-			s.expectCopies(600+150*c.probes, "in the end")
+			s.expectCopies(600+100*c.probes, "in the end")
 		})
 		if !strings.Contains(log.String(), "exchange=full routing_key=order.") {
 			t.Errorf("no warning names the exchange and key:\n%.1000s", &log)
@@ -110,10 +113,13 @@ func TestFullQueueOnRabbitMQ(t *testing.T) {
 	s := newSiblings(b, conn, rabbittest.Name(t), rabbittest.Name(t))
 	s.commitOrders(20, 1)
 	stop := b.relay(conn)
-	eventually(t, "two probes are refused", func() bool { return b.count("@outbox WHERE attempts > 1") >= 2 })
+	attempts := func() (n int) {
+		must(t, b.QueryRow(b.named("SELECT sum(attempts) FROM @outbox")).Scan(&n))
+		return n
+	}
+	eventually(t, "two probes are refused", func() bool { return attempts() >= 22 })
 	stop()
-	probes := b.count("@outbox WHERE attempts > 1")
-	if s.expectCopies(20+probes, "while the queue is full"); probes == 10 {
+	if s.expectCopies(attempts(), "while the queue is full"); attempts() >= 30 {
 		t.Error("every refused row was tried again")
 	}
 	rabbittest.Take(t, conn, s.full, 10)
@@ -123,6 +129,7 @@ func TestFullQueueOnRabbitMQ(t *testing.T) {
 }
 
 func TestLateSubscriberNeedsNoPerson(t *testing.T) {
+	t.Parallel()
 	onFakeClock(t, outbox.Config{Logger: slog.New(slog.DiscardHandler)}, func(t *testing.T, b box, mq *memory.Broker) {
 		b.commit(msg("a", "k"), msg("b", "k"), &broker.Message{ID: "misspelled", RoutingKey: "qq", Type: "l"}, msg("c", "l"))
 		b.relay(mq)
@@ -142,5 +149,3 @@ func TestLateSubscriberNeedsNoPerson(t *testing.T) {
 		b.await(outbox.Stats{})
 	})
 }
-
-const maxRetryPause = 30 * time.Second

@@ -3,6 +3,8 @@ package outbox
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/warren/warren"
@@ -67,7 +69,9 @@ func (b *round) tryToRecord(ctx context.Context) error {
 	if err := b.store.markSent(ctx, b.sent); err != nil {
 		return err
 	}
-	for result, rows := range b.unsent {
+	// Rows with fewer attempts come due first, so that a probe is not always the same row.
+	for _, result := range slices.SortedFunc(maps.Keys(b.unsent), func(x, y unsentResult) int { return x.attempts - y.attempts }) {
+		rows := b.unsent[result]
 		var pause time.Duration
 		if result.probe != nil {
 			pause = result.probe.postpone(len(rows))

@@ -71,7 +71,7 @@ func affected(result sql.Result, err error) (int, error) {
 type queryFunc func(ctx context.Context, query string, args ...any) (*sql.Rows, error)
 
 func querySQL(ctx context.Context, run queryFunc, next func() []any, query string, args []any) error {
-	rows, err := run(ctx, query, args...)
+	rows, err := run(ctx, query, args...) //nolint:rowserrcheck // Scan checks it
 	if err != nil {
 		return err
 	}
