@@ -11,12 +11,12 @@ import (
 )
 
 const (
-	// A pool makes quickCalls calls at once. A call that has taken slowCall stops
-	// counting, so that a queue which does not answer cannot stop the other calls.
-	// With those, the pool makes at most maxCalls.
-	quickCalls = 2
-	slowCall   = time.Second
-	maxCalls   = 16
+	// A pool makes up to maxQuickCalls calls at once; see session.callsAtOnce. A call
+	// that has taken slowCall stops counting, so that a queue which does not answer
+	// cannot stop the other calls. With those, the pool makes at most maxCalls.
+	maxQuickCalls = 8
+	slowCall      = time.Second
+	maxCalls      = 16
 )
 
 // callPool lends channels for synchronous calls. A call needs a channel to
@@ -36,7 +36,23 @@ type idleChannel struct {
 }
 
 func newCallPool(s *session, open func() (channel, error)) *callPool {
-	return &callPool{s: s, open: open, quick: semaphore.NewWeighted(quickCalls), all: semaphore.NewWeighted(maxCalls)}
+	return &callPool{s: s, open: open, quick: semaphore.NewWeighted(maxQuickCalls), all: semaphore.NewWeighted(maxCalls)}
+}
+
+// callsAtOnce keeps the channels for calls in proportion to those for consumers,
+// so that a small service fits a small limit on channels, and a large one is quick.
+func (s *session) callsAtOnce() int64 {
+	switch consumers := s.consumers.Load(); {
+	case s.channelsScarce.Load() || s.purpose != forConsuming:
+		return 1
+	case consumers == 0: // the service is starting, and has few other channels yet
+		return 2
+	case consumers < 8:
+		return 1
+	case consumers < 32:
+		return 4
+	}
+	return maxQuickCalls
 }
 
 // withChannel lends f a channel of s for declarations and the like.
@@ -47,10 +63,7 @@ func withChannel[T any](ctx context.Context, s *session, f func(*amqp.Channel) (
 // borrow lends f a channel that nothing else uses meanwhile.
 func borrow[T any](ctx context.Context, p *callPool, f func(channel) (T, error)) (T, error) {
 	return call(ctx, p.s, func() (none T, err error) {
-		weight := int64(1)
-		if p.s.channelsScarce.Load() {
-			weight = quickCalls // one call at a time
-		}
+		weight := maxQuickCalls / p.s.callsAtOnce()
 		if err := p.quick.Acquire(ctx, weight); err != nil {
 			return none, err
 		}

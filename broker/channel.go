@@ -94,7 +94,7 @@ func explainChannelRefusal(err error) error {
 }
 
 func channelLimit(limit, setting string) error {
-	return fmt.Errorf("%w (%s): a route needs one channel, or two if it is ordered, and a Conn about four more; raise %s, or run fewer routes",
+	return fmt.Errorf("%w (%s): a route needs one channel, or two if it is ordered, and a Conn about five more; raise %s, or run fewer routes",
 		errChannelLimit, limit, setting)
 }
 
@@ -124,5 +124,6 @@ func (s *session) sweepIdleChannels() {
 func (s *session) closeIdleChannels(idleFor time.Duration) {
 	s.checks.closeIdle(min(idleFor, idleSweep), 0) // checks come in one burst, as a router starts
 	s.calls.closeIdle(idleFor, 1)
+	s.calls.closeIdle(0, int(s.callsAtOnce()))
 	s.publishers.closeIdle(idleFor)
 }

@@ -35,6 +35,8 @@ func (c *Conn) Consume(ctx context.Context, queue string, window int, deliver fu
 		return nil, describe("queue", queue, err)
 	}
 	pump := func() {
+		con.s.consumers.Add(1)
+		defer con.s.consumers.Add(-1)
 		defer c.subscriptions.add(queue, con)()
 		con.pump(c.holdBackEarly(con, deliver))
 	}
@@ -125,7 +127,7 @@ func (c *consumer) following() <-chan amqp.Delivery {
 		c.earlier = c.stillHolding()
 		c.switching, c.first = false, c.last+1
 		return deliveries
-	case <-c.closed:
+	case <-c.closed: //nolint:errcheck // the channel keeps its reason
 		return nil
 	}
 }

@@ -45,6 +45,7 @@ type dialled struct {
 	conn    *amqp.Connection
 	sock    *socket
 	address string
+	purpose string
 	login   *login
 }
 
@@ -91,7 +92,7 @@ func (c *Config) dial(ctx context.Context, address, purpose string) (*dialled, e
 		conn.Config.FrameSize = max(c.MaxBodySize, defaultMaxBodySize)
 	}
 	sock.expectWithin(conn.Config.Heartbeat * 3 / 2)
-	return &dialled{conn, sock, address, login}, nil
+	return &dialled{conn, sock, address, purpose, login}, nil
 }
 
 // handshakeError explains err. socketErr is why the socket ended, which is

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -26,22 +27,39 @@ func limitedUser(v *rt.VHost, n int) string {
 
 func TestARouterWorksWithinEightChannels(t *testing.T) {
 	t.Parallel()
-	const total = 60
+	for name, opts := range map[string][]warren.RouteOption{
+		"plain":   {warren.Concurrency(8)},
+		"ordered": {warren.Concurrency(8), warren.OrderBy(func(m *warren.Message) string { return m.ID })},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			testEightChannels(t, opts)
+		})
+	}
+}
+
+func testEightChannels(t *testing.T, opts []warren.RouteOption) {
 	v := rt.NewVHost(t)
 	b, admin := rt.Dial(t, limitedUser(v, 8)), rt.Dial(t, v.URL)
+	rt.Must(t, admin.DeclareExchange(t.Context(), topology.ExchangeSpec{Name: "events", Type: topology.Fanout}))
 	r := warren.NewRouter(b, queues(topology.Queue{}, "work"), warren.Logger(rt.Logger(t)))
 	r.HandleFunc("work", func(ctx context.Context, m *warren.Message) error {
-		if err := b.Publish(ctx, &broker.Message{Exchange: "amq.topic", AllowUnroutable: true}); err != nil {
+		if err := b.Publish(ctx, &broker.Message{Exchange: "events", AllowUnroutable: true}); err != nil {
 			t.Error(err)
 		}
 		if m.Attempt == 1 { // the delays enter the ladder at different exchanges
 			return warren.RetryAfter(errors.New("not yet"), topology.DelayStep<<m.Body[0])
 		}
 		return warren.Permanent(errors.New("never"))
-	}, warren.Concurrency(8))
+	}, opts...)
 	rt.Run(t, r)
-	for i := range total {
-		rt.Must(t, admin.Publish(t.Context(), &broker.Message{RoutingKey: "work", Body: []byte{byte(i % 5)}}))
+	// The traffic lasts until the router has also looked at its topology and checked its queues.
+	total := 0
+	for start := time.Now(); time.Since(start) < 7*time.Second; time.Sleep(250 * time.Millisecond) {
+		for i := range byte(10) {
+			rt.Must(t, admin.Publish(t.Context(), &broker.Message{RoutingKey: "work", Body: []byte{i % 4}}))
+			total++
+		}
 	}
 	rt.AwaitDepth(t, admin, "work.dlq", total)
 	if h := r.Health(); !h.Ready || h.Connection.Reconnects != 0 {

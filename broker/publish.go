@@ -235,7 +235,7 @@ func (b *batch) group(m *Message) string {
 	if b.mixed {
 		return mixedGroup
 	}
-	return groupOf(m.Exchange)
+	return groupOf(m)
 }
 
 func (b *batch) releaseChannel() {

@@ -5,11 +5,10 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/warren/warren/internal/ladder"
 )
 
 const (
@@ -25,16 +24,21 @@ const (
 
 // The groups that are not named after an exchange. No exchange has a line break in its name.
 const (
-	mixedGroup = "\nmixed" // calls whose messages go to several exchanges
-	delayGroup = "\ndelay" // all the exchanges of the delay ladder
-	trialGroup = "\ntrial" // one message that the broker may refuse
+	mixedGroup   = "\nmixed"    // calls whose messages go to several exchanges
+	builtInGroup = "\nbuilt-in" // the default exchange and the amq.* ones, which cannot be deleted
+	ownGroup     = "\nown"      // the exchanges of delays and dead letters
+	trialGroup   = "\ntrial"    // one message that the broker may refuse
+	spareGroup   = "\nspare"    // none; the channel was opened for a trial
 )
 
-func groupOf(exchange string) string {
-	if ladder.Owns(exchange) {
-		return delayGroup
+func groupOf(m *Message) string {
+	switch {
+	case m.Exchange == "" || strings.HasPrefix(m.Exchange, "amq."):
+		return builtInGroup
+	case m.Delay > 0 || m.Headers[HeaderDeadLetterExchange] == m.Exchange:
+		return ownGroup
 	}
-	return exchange
+	return m.Exchange
 }
 
 // destination is what the broker checks about a message, besides its size.
@@ -142,12 +146,12 @@ func (p *publishPool) dropClosed() {
 	})
 }
 
-// closeIdle closes the channels that have been idle for d, but not the first.
+// closeIdle closes the spare channels and those that have been idle for d, but not the first.
 func (p *publishPool) closeIdle(d time.Duration) {
 	var unwanted []*publishChannel
 	p.mu.Lock()
 	for i := len(p.open) - 1; i > 0; i-- {
-		if c := p.open[i]; c.idle() && time.Since(c.idleSince) >= d {
+		if c := p.open[i]; c.idle() && (time.Since(c.idleSince) >= d || c.group == spareGroup) {
 			unwanted, p.open = append(unwanted, c), slices.Delete(p.open, i, i+1)
 		}
 	}
@@ -196,10 +200,13 @@ func (p *publishPool) noteAccepted(to destination, bodySize int) {
 	p.accepted[to], p.largestBody = true, max(p.largestBody, bodySize)
 }
 
-// endTrial lets the next trial begin, and lets group use the channel of this one.
+// endTrial lets the next trial begin, and gives its channel to group if that has none.
 func (p *publishPool) endTrial(c *publishChannel, group string) {
 	p.mu.Lock()
 	if c.group == trialGroup && !c.ch.IsClosed() {
+		if slices.ContainsFunc(p.open, func(other *publishChannel) bool { return other.group == group }) {
+			group = spareGroup
+		}
 		c.group = group
 	}
 	p.mu.Unlock()

@@ -23,6 +23,7 @@ type session struct {
 	conn             *amqp.Connection
 	sock             *socket
 	address, version string
+	purpose          string
 	config           *Config
 	closes           chan *amqp.Error
 	blocks           chan amqp.Blocking
@@ -32,6 +33,7 @@ type session struct {
 	checks         *checker
 	publishers     *publishPool
 	channelsScarce *atomic.Bool // the Conn's
+	consumers      atomic.Int64
 
 	login        atomic.Pointer[login]
 	renewing     sync.Mutex // held while the login is being replaced
@@ -51,7 +53,7 @@ type alarm struct {
 
 func newSession(d *dialled, config *Config, channelsScarce *atomic.Bool) *session {
 	s := &session{
-		conn: d.conn, sock: d.sock, address: d.address, config: config, channelsScarce: channelsScarce,
+		conn: d.conn, sock: d.sock, address: d.address, purpose: d.purpose, config: config, channelsScarce: channelsScarce,
 		closes: d.conn.NotifyClose(make(chan *amqp.Error, 1)),
 		blocks: d.conn.NotifyBlocked(make(chan amqp.Blocking, 8)),
 	}

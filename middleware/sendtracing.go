@@ -51,9 +51,10 @@ func (t *sendTracing) Publish(ctx context.Context, msgs ...*broker.Message) erro
 
 	// The call is described by its first failure, or else by its first message.
 	described := max(slices.IndexFunc(errs, func(err error) bool { return err != nil }), 0)
-	for i, run := 0, 0; i < len(msgs); i += run {
-		exchange := exchangeOf(msgs[i])
-		for run = 1; errs[i] == nil && i+run < len(msgs) && errs[i+run] == nil && exchangeOf(msgs[i+run]) == exchange; {
+	for i := 0; i < len(msgs); {
+		// Neighbours that succeeded on one exchange are counted together.
+		run, exchange := 1, exchangeOf(msgs[i])
+		for errs[i] == nil && i+run < len(msgs) && errs[i+run] == nil && exchangeOf(msgs[i+run]) == exchange {
 			run++
 		}
 		l := t.publish.labels(target{exchange, server})
@@ -67,6 +68,7 @@ func (t *sendTracing) Publish(ctx context.Context, msgs ...*broker.Message) erro
 		if i == described {
 			t.duration.Record(ctx, took.Seconds(), duration...)
 		}
+		i += run
 	}
 	return err
 }
