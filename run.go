@@ -1,14 +1,11 @@
 package warren
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 
-	"github.com/warren/warren/broker"
 	"github.com/warren/warren/internal/gauges"
-	"github.com/warren/warren/internal/ladder"
 	"github.com/warren/warren/topology"
 )
 
@@ -76,44 +73,6 @@ func (r *Router) wireAll() error {
 	}
 	if _, mounted := sites[topology.RequeueID]; r.plan.Requeue != nil && !mounted {
 		errs = append(errs, errors.New("the requeue command is configured but not mounted; call deadletter.Mount"))
-	}
-	return errors.Join(errs...)
-}
-
-// checkPaths finds out now, and not at the first failure, whether the routes
-// may send their retries and dead letters.
-func (r *Router) checkPaths(ctx context.Context, routes []*route) error {
-	var errs []error
-	refused := map[string]bool{}
-	check := func(rt *route, what, exchange, key string) {
-		if _, allowed := r.allowedExchanges.Load(exchange); allowed || refused[exchange] {
-			return
-		}
-		// Under an alarm there is no telling, and consuming is what clears it.
-		if err := r.broker.CheckPublish(ctx, exchange, key); err == nil || errors.Is(err, broker.ErrBlocked) {
-			r.allowedExchanges.Store(exchange, true)
-		} else {
-			refused[exchange] = true
-			errs = append(errs, fmt.Errorf("route %q cannot send %s to exchange %q: %w",
-				rt.id, what, cmp.Or(exchange, topology.DefaultExchangeName), err))
-		}
-	}
-	for _, rt := range routes {
-		q := rt.info.Queue
-		if q.DeadLetter != nil {
-			check(rt, "dead letters", q.DeadLetter.Exchange, q.DeadLetter.RoutingKey)
-		}
-		if q.Partitions > 0 {
-			check(rt, "messages for its partitions", "", q.Name)
-		}
-		if !q.Delays {
-			check(rt, "retries", "", q.Name)
-			continue
-		}
-		for d, failed := topology.DelayStep, len(errs); d <= topology.MaxDelay && len(errs) == failed; d *= 2 {
-			exchange, key := ladder.Route(q.Name, d)
-			check(rt, "retries", exchange, key)
-		}
 	}
 	return errors.Join(errs...)
 }

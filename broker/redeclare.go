@@ -17,8 +17,8 @@ const maxPipelined = 100
 
 // Redeclare declares a plan that is on the broker already, in a round trip for
 // each hundred commands. It stops at the first object that is missing or differs,
-// without saying which. [topology.Plan.Declare] tries it before it goes through
-// the objects one by one.
+// without saying which. [topology.Plan.Declare] and Repair try it before they go
+// through the objects one by one.
 func (c *Conn) Redeclare(ctx context.Context, p *topology.Plan) error {
 	s, err := c.consuming.session(ctx)
 	if err != nil {

@@ -96,6 +96,12 @@ func (p *Plan) declareOneByOne(ctx context.Context, d Declarer) error {
 // read bindings, so it makes them all again if anything was missing or if
 // rebind is set.
 func (p *Plan) Repair(ctx context.Context, d Declarer, rebind bool) (restored []string, err error) {
+	if p.foundWhole(ctx, d, rebind) {
+		if rebind {
+			err = p.unbindRetired(ctx, d)
+		}
+		return nil, err
+	}
 	findings := p.compare(ctx, d, false)
 	if slices.ContainsFunc(findings, func(f Finding) bool { return f.Status == Missing && f.Role != RoleDelay }) {
 		if migrating := p.migrating(ctx, d); len(migrating) > 0 {

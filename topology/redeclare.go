@@ -30,3 +30,23 @@ func (p *Plan) redeclared(ctx context.Context, d Declarer) bool {
 	}
 	return quick.Redeclare(ctx, &former) == nil
 }
+
+// foundWhole reports whether d has found in that way that all of p's objects
+// exist, whatever their settings. If rebind is set, it has also made the bindings.
+func (p *Plan) foundWhole(ctx context.Context, d Declarer, rebind bool) bool {
+	quick, ok := d.(redeclarer)
+	if !ok {
+		return false
+	}
+	existing := &Plan{Exchanges: slices.Clone(p.Exchanges), Queues: slices.Clone(p.Queues)}
+	for i := range existing.Exchanges {
+		existing.Exchanges[i].External = true
+	}
+	for i := range existing.Queues {
+		existing.Queues[i].External = true
+	}
+	if rebind {
+		existing.Bindings = p.Bindings
+	}
+	return quick.Redeclare(ctx, existing) == nil
+}
