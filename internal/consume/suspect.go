@@ -48,10 +48,18 @@ func (r *Route) atRisk(j *job) bool {
 // mayReturn reports whether j can go back to its queue once more and not become a suspect.
 func (r *Route) mayReturn(j *job) bool { return j.returns()+1 < r.config.suspectReturns() }
 
-// firstSuspect returns the suspect that will run next, which alone keeps its count.
+// firstSuspect returns the one suspect that keeps its count: on an ordered route the
+// next to run, and on others the one that has been returned most.
 func (r *Route) firstSuspect(now time.Time) (first *job) {
+	precedes := func(j, other *job) bool {
+		// Otherwise a message that keeps failing could keep resetting the count of one that crashes.
+		if !r.config.ordered() && j.returns() != other.returns() {
+			return j.returns() > other.returns()
+		}
+		return j.seq < other.seq
+	}
 	for j := range r.backlog.all() {
-		if j.suspect && (first == nil || j.seq < first.seq) {
+		if j.suspect && (first == nil || precedes(j, first)) {
 			first = j
 		}
 	}
