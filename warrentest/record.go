@@ -28,7 +28,8 @@ const (
 func (b *Broker) Published() []*broker.Message { return b.recorded(shelf{kind: published}) }
 
 // Delivered returns every delivery from queue as it arrived, so a message is
-// there once for each attempt.
+// there once for each attempt that came through the broker. A route with OrderBy
+// makes its further attempts in the process.
 func (b *Broker) Delivered(queue string) []*broker.Message {
 	b.t.Helper()
 	return b.recorded(shelf{delivered, b.known(queue)})
@@ -88,24 +89,10 @@ func (b *Broker) shelfFor(m *broker.Message) *shelf {
 		return &shelf{deadLettered, queue}
 	case !isCopy || m.Headers[broker.HeaderAttempt] == nil:
 		return &shelf{kind: published}
-	}
-	// Neither attempt is held if the handler has called Ack, or has a part of a delivery.
-	attempt, _ := field.Int(m.Headers[broker.HeaderAttempt])
-	if attempt == 1 || !b.holds(queue, m.ID, attempt-1) && b.holds(queue, m.ID, attempt) {
+	case m.Headers[field.HeaderNote] != nil:
 		return nil
 	}
 	return &shelf{retried, queue}
-}
-
-func (b *Broker) holds(queue, id string, attempt int64) bool {
-	for c := range b.consumers {
-		for _, m := range c.held {
-			if m.Queue == queue && m.ID == id && int64(m.Attempt) == attempt {
-				return true
-			}
-		}
-	}
-	return false
 }
 
 func clone(m *broker.Message) *broker.Message {

@@ -9,6 +9,10 @@ import (
 	"github.com/warren/warren/topology"
 )
 
+// longestRequeuePause is how long a router lets a requeued message wait. That time
+// counts towards the timeout, or a message that is always requeued would never fail a test.
+const longestRequeuePause = time.Second
+
 // view is what the client side knows at one moment.
 type view struct {
 	left      *work
@@ -84,8 +88,12 @@ func (v *view) addRoute(route warren.RouteHealth, q topology.QueueSpec) {
 		v.note("queue %q has %d messages being handled or given back", route.Queue, route.InFlight)
 	case paused && subscribed:
 		v.note("queue %q is pausing", route.Queue)
-	case !paused && !subscribed:
+	case !paused && !subscribed && route.State != warren.RouteStandby:
 		v.note("queue %q has no consumer (last error: %q)", route.Queue, route.LastError)
+	}
+	// A retry that waits in the process is like one that waits in the broker.
+	if v.left != nil && time.Until(route.DueAt) > longestRequeuePause {
+		v.left.due = later(v.left.due, route.DueAt)
 	}
 	if !paused {
 		v.consumed[route.Queue] = true
