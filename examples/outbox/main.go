@@ -85,9 +85,10 @@ func run(ctx context.Context, s settings, out io.Writer) error {
 		broker.Broker
 		io.Closer
 	}
+	outgoing := broker.Use(middleware.Outgoing()...)
 	if s.amqpURL == "" {
-		mq = memory.New()
-	} else if mq, err = broker.Dial(ctx, s.amqpURL); err != nil {
+		mq = memory.New(outgoing)
+	} else if mq, err = broker.Dial(ctx, s.amqpURL, outgoing); err != nil {
 		return err
 	}
 	defer mq.Close()
