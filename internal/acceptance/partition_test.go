@@ -4,10 +4,12 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/broker"
 	"github.com/warren/warren/deadletter"
 	rt "github.com/warren/warren/internal/rabbittest"
 	"github.com/warren/warren/internal/routetest"
@@ -149,5 +151,33 @@ func TestChangingPartitionsWithABacklogKeepsOrderOrIsRefused(t *testing.T) {
 			f.join()
 			inKeyOrder(t, &f.handled, f.sent)
 		})
+	}
+}
+
+// A full queue refuses one message and may take the next.
+func TestRefusedForwardIsNotOvertaken(t *testing.T) {
+	g, sent := newPartitionedRig(t, 2), keyed(3, 0, 30)
+	g.send(sent...)
+	var refused atomic.Bool
+	refuseOnce := func(next broker.Publisher) broker.Publisher {
+		return broker.PublisherFunc(func(ctx context.Context, msgs ...*broker.Message) error {
+			i := slices.IndexFunc(msgs, func(m *broker.Message) bool { return string(m.Body) == sent[4] })
+			if i < 0 || refused.Swap(true) {
+				return next.Publish(ctx, msgs...)
+			}
+			if err := next.Publish(ctx, slices.Concat(msgs[:i], msgs[i+1:])...); err != nil {
+				return err
+			}
+			return &broker.PublishError{Failures: []broker.Failure{{Index: i, Message: msgs[i], Err: broker.ErrRefused}}}
+		})
+	}
+	var handled routetest.Log
+	r := warren.NewRouter(rt.Dial(t, g.url, broker.Use(refuseOnce)), g.config(), warren.Logger(rt.Logger(t)))
+	r.Handle(g.queue, &handled, byKey)
+	stop := rt.Run(t, r)
+	inKeyOrder(t, &handled, sent)
+	rt.Must(t, stop())
+	if routetest.Same(t, handled.All(), sent...); !refused.Load() {
+		t.Error("nothing was refused")
 	}
 }
