@@ -109,6 +109,10 @@ func (r *Router) newEngine(rt *route, info RouteInfo, chain Handler) engine {
 		Concurrency: info.Concurrency, Prefetch: rt.prefetch, DrainTimeout: r.drainTimeout, Paused: rt.paused,
 		Handle: chain.Handle, Key: rt.key, Unpack: rt.unpack, Errors: engineErrors{},
 	}
+	c.Permits = []consume.Permit{func(ctx context.Context, waiting func(string)) (grant consume.Grant, err error) {
+		grant.Revoked, grant.Release, err = r.reconciler.Migrations().Await(ctx, info.Queue.Name, waiting)
+		return grant, err
+	}}
 	if rt.batch != nil {
 		c.Batch = *rt.batch
 	}

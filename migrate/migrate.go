@@ -77,6 +77,11 @@ func Run(ctx context.Context, b broker.Broker, c topology.Config, opts Options, 
 	if err != nil || len(changes) == 0 {
 		return nil, err
 	}
+	for _, change := range changes {
+		if err := forEach(change.outdated, b.DeleteEmptyQueue)(ctx); err != nil {
+			return nil, err
+		}
+	}
 	if err := s.declareUnchanged(ctx); err != nil {
 		return nil, err
 	}

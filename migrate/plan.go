@@ -35,7 +35,8 @@ type Change struct {
 	// dead-lettering because they cannot be sent again.
 	Rejected int `json:"rejected"`
 
-	spec topology.QueueSpec
+	spec     topology.QueueSpec
+	outdated []string // its partitions, if they must be made again
 }
 
 // Plan returns the changes that [Run] would make, and makes none. If one would
@@ -54,7 +55,7 @@ func Plan(ctx context.Context, b broker.Broker, c topology.Config, opts Options,
 // ownQueues returns the queues that are named, or all that a migration may change.
 func (s *session) ownQueues(names []string) (queues []topology.QueueSpec, err error) {
 	for _, q := range s.plan.Queues {
-		if q.Role != topology.RoleDelay && !q.External && !q.Exclusive {
+		if q.Role != topology.RoleDelay && q.Role != topology.RolePartition && !q.External && !q.Exclusive {
 			queues = append(queues, q)
 		}
 	}
@@ -159,6 +160,11 @@ func (s *session) obstacles(ctx context.Context, change *Change, state *manageme
 	}
 	if change.Unfinished {
 		return reasons, nil // whatever else is wrong, stopping here would be worse
+	}
+	if obstacle, err := s.checkPartitions(ctx, change); err != nil {
+		return nil, err
+	} else if obstacle != "" {
+		refuse("%s", obstacle)
 	}
 	had := func(argument, value string) bool {
 		return slices.ContainsFunc(change.Differences, func(d topology.Difference) bool { return d.Argument == argument && d.Have == value })

@@ -142,7 +142,11 @@ func (r *retirement) check(ctx context.Context) error {
 
 func (r *retirement) checkUnused(ctx context.Context) error {
 	state, err := r.inspect(ctx, r.Queue)
-	if _, err := exists(err); err != nil || state.Consumers == 0 {
+	if _, err := exists(err); err != nil {
+		return err
+	}
+	_, others, err := r.companionLoad(ctx, r.Queue)
+	if state.Consumers += others; err != nil || state.Consumers == 0 {
 		return err
 	}
 	who := strings.Join(r.consumers(ctx, r.Queue), ", ")
@@ -181,7 +185,19 @@ func (r *retirement) survey(ctx context.Context) (err error) {
 			r.Queues = append(r.Queues, q)
 		}
 	}
-	return nil
+	held, _, err := r.companionLoad(ctx, r.Queue)
+	if held > 0 {
+		r.own().Messages += held
+	}
+	return err
+}
+
+// own returns the entry of the retired queue itself. It adds one if the queue is missing.
+func (r *retirement) own() *Retiree {
+	if len(r.Queues) == 0 || r.Queues[0].Name != r.Queue {
+		r.Queues = slices.Insert(r.Queues, 0, Retiree{Name: r.Queue, Into: r.into})
+	}
+	return &r.Queues[0]
 }
 
 // deadLetterQueueOfInto returns its name, or "" if there is none.
@@ -200,7 +216,7 @@ func (r *retirement) deadLetterQueueOfInto(ctx context.Context) (string, error) 
 }
 
 func (r *retirement) run(ctx context.Context) error {
-	err := inTurn(ctx, r.checkUnused, r.removeBindings(r.direct), r.redirectRetries, settle, r.removeExit)
+	err := inTurn(ctx, r.checkUnused, r.removeBindings(r.direct), r.redirectRetries, settle, r.removeCompanions, r.removeExit)
 	if err != nil {
 		return err
 	}
@@ -261,11 +277,7 @@ func (r *retirement) removeExit(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		i := slices.IndexFunc(r.Queues, func(q Retiree) bool { return q.Name == r.Queue })
-		if i < 0 {
-			i, r.Queues = 0, slices.Insert(r.Queues, 0, Retiree{Name: r.Queue, Into: r.into})
-		}
-		if r.into == "" && r.Queues[i].Messages > 0 {
+		if r.own().Messages > 0 && r.into == "" {
 			return nil // it may still be full, and both are kept
 		}
 		if err := r.awaitExit(ctx); err != nil {
@@ -292,7 +304,7 @@ func (r *retirement) awaitExit(ctx context.Context) error {
 	const countsLag = 6 * time.Second // behind the broker, in the management API
 	for start := time.Now(); time.Since(start) < exitRetriesAfter; {
 		if r.into != "" {
-			if err := r.move(ctx, &r.Queues[slices.IndexFunc(r.Queues, func(q Retiree) bool { return q.Name == r.Queue })], (*transfer).drain); err != nil {
+			if err := r.move(ctx, r.own(), r.Queue, (*transfer).drain); err != nil {
 				return err
 			}
 		}
@@ -312,22 +324,29 @@ func (r *retirement) awaitExit(ctx context.Context) error {
 // remove moves q's messages if they have somewhere to go, and deletes it if it is empty.
 func (r *retirement) remove(ctx context.Context, q *Retiree) error {
 	if q.Into != "" {
-		err := r.move(ctx, q, (*transfer).drainAndDelete)
+		err := r.move(ctx, q, q.Name, (*transfer).drainAndDelete)
 		q.Deleted = err == nil
 		return err
 	}
-	err := inTurn(ctx, pause(quietFor), forEach([]string{q.Name}, r.broker.DeleteEmptyQueue))
-	if q.Deleted = err == nil; !errors.Is(err, topology.ErrInUse) {
+	held, _, err := r.companionLoad(ctx, q.Name)
+	if err == nil && held == 0 {
+		err = inTurn(ctx, pause(quietFor), forEach([]string{q.Name}, r.broker.DeleteEmptyQueue))
+		q.Deleted = err == nil
+	}
+	if q.Deleted || err != nil && !errors.Is(err, topology.ErrInUse) {
 		return err
 	}
 	state, err := r.inspect(ctx, q.Name)
-	q.Messages = state.Messages
+	q.Messages = state.Messages + held
+	_, err = exists(err)
 	return err
 }
 
-func (r *retirement) move(ctx context.Context, q *Retiree, how func(*transfer, context.Context) error) error {
-	t := r.newTransfer(Progress{Queue: q.Name, Step: "moving messages to " + q.Into, Done: q.moved}, q.Name, r.names.LoadOther)
-	if t.mayBeFed = true; q.holdsDeadLetters {
+// move moves the messages of q that are in the queue from, which is q or a companion of it.
+func (r *retirement) move(ctx context.Context, q *Retiree, from string, how func(*transfer, context.Context) error) error {
+	t := r.newTransfer(Progress{Queue: q.Name, Step: "moving messages to " + q.Into, Done: q.moved}, from, r.names.LoadOther)
+	t.mayBeFed, t.fromCompanion = true, from != q.Name
+	if q.holdsDeadLetters {
 		t.edit = r.blameOther
 	}
 	// A run that was stopped may have left the exchange bound to another queue.

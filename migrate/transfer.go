@@ -38,13 +38,14 @@ type transfer struct {
 	from, through string
 	progress      Progress
 
-	mayBeFed  bool                  // from is deleted only once it has stayed empty for a moment
-	late      bool                  // the copies get migration.HeaderLate
-	oneByOne  bool                  // each copy is confirmed before the next is sent
-	whenFull  step                  // if set, is called when the target refuses a message
-	edit      func(*broker.Message) // if set, changes each copy
-	canReject bool                  // from dead-letters a message that is rejected
-	rejected  *int
+	fromCompanion bool                  // from holds a router's copies of the messages of progress.Queue
+	mayBeFed      bool                  // from is deleted only once it has stayed empty for a moment
+	late          bool                  // the copies get migration.HeaderLate
+	oneByOne      bool                  // each copy is confirmed before the next is sent
+	whenFull      step                  // if set, is called when the target refuses a message
+	edit          func(*broker.Message) // if set, changes each copy
+	canReject     bool                  // from dead-letters a message that is rejected
+	rejected      *int
 
 	// These are set within subscribed.
 	consumer   broker.Consumer
@@ -189,8 +190,7 @@ func (t *transfer) during(steps ...step) step {
 		for len(done) == 0 {
 			if _, err := t.moveBatch(ctx); err != nil {
 				stop()
-				<-done
-				return err
+				return cmp.Or(err, <-done)
 			}
 		}
 		return <-done
@@ -294,6 +294,9 @@ func (t *transfer) send(ctx context.Context, batch []*broker.Delivery) (refused 
 func (t *transfer) copyOf(d *broker.Delivery) *broker.Message {
 	if ladder.Owns(d.Exchange) { // a retry that came here in place of its queue's exit
 		return resend.Unchanged(&d.Message, t.progress.Queue)
+	}
+	if t.fromCompanion {
+		d.Arrive(t.progress.Queue)
 	}
 	m := d.Message
 	m.Headers = maps.Clone(d.Headers)

@@ -25,12 +25,14 @@ func CheckUpgrade(t testing.TB, before, after topology.Config, handled ...string
 	if err != nil {
 		t.Fatalf("warrentest: the topology after: %v", err)
 	}
-	reported := checkConflicts(t, old, next.Without(handled...))
-
-	queues := map[string]topology.QueueSpec{}
+	queues, exempt := map[string]topology.QueueSpec{}, slices.Clone(handled)
 	for _, q := range next.Queues {
 		queues[q.Name] = q
+		for _, partition := range q.PartitionQueues() { // they conflict only if their queue does
+			exempt = append(exempt, partition.Name)
+		}
 	}
+	reported := checkConflicts(t, old, next.Without(exempt...))
 	vanishes := map[string]bool{}
 	for _, was := range old.Queues {
 		is, stays := queues[was.Name]
@@ -39,6 +41,8 @@ func CheckUpgrade(t testing.TB, before, after topology.Config, handled ...string
 		case was.Role != topology.RoleWork || was.External || was.Exclusive || was.AutoDelete || reported[was.Name] || slices.Contains(handled, was.Name):
 		case !stays:
 			t.Errorf("queue %q is no longer listed, and would stay bound and fill; run \"warren topology retire\", and name it as handled", was.Name)
+		case was.Partitions != is.Partitions && was.Partitions > 0:
+			t.Errorf("queue %q changes its Partitions, so its instances must all stop first; name it as handled if they do", was.Name)
 		case !is.External:
 			checkUncompared(t, was, is)
 		}

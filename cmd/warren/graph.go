@@ -12,7 +12,7 @@ import (
 )
 
 func (a *app) graph(_ context.Context, p *topology.Plan) error {
-	chart := mermaid(withoutDelays(p))
+	chart := mermaid(withoutInternals(p))
 	return a.result(map[string]string{"mermaid": chart}, func(w io.Writer) { fmt.Fprint(w, chart) })
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/warren/warren/internal/migration"
+	"github.com/warren/warren/internal/partition"
 	"github.com/warren/warren/topology"
 )
 
@@ -57,7 +58,7 @@ func (a *app) status(ctx context.Context, names []string, api *managementFlag) e
 	if err != nil {
 		return err
 	}
-	for _, q := range withoutDelays(plan).Queues {
+	for _, q := range withoutInternals(plan).Queues {
 		names = append(names, q.Name)
 	}
 	if len(plan.Queues) > 0 {
@@ -104,6 +105,13 @@ func inspect(ctx context.Context, d topology.Declarer, name string, anyMigration
 	q, names := queueStatus{Name: name}, migration.Of(name)
 	state, err := d.InspectQueue(ctx, name)
 	q.Messages, q.Consumers = state.Messages, state.Consumers
+	holders, register, _ := partition.Companions(ctx, d, name) // the queue itself shows what is wrong
+	for _, holder := range holders {
+		q.Messages += holder.Messages
+	}
+	if register != nil {
+		q.Consumers = max(q.Consumers, register.Consumers)
+	}
 	q.Migrating = anyMigration && d.InspectExchange(ctx, names.Unfinished) == nil
 	switch {
 	case q.Migrating:

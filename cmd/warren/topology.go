@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"maps"
 	"slices"
 	"strings"
 
@@ -40,13 +39,15 @@ func (a *app) topologyCommand() *cobra.Command {
 	return withManagement(cmd, &api)
 }
 
-// withoutDelays returns p less the shared objects that messages wait in, which
-// are the same everywhere and would crowd out the rest.
-func withoutDelays(p *topology.Plan) *topology.Plan {
+// withoutInternals returns p less the shared objects that messages wait in and the
+// partitions of its queues, which would crowd out the rest.
+func withoutInternals(p *topology.Plan) *topology.Plan {
 	return &topology.Plan{
 		Exchanges: slices.DeleteFunc(slices.Clone(p.Exchanges), func(e topology.ExchangeSpec) bool { return e.Role == topology.RoleDelay }),
-		Queues:    slices.DeleteFunc(slices.Clone(p.Queues), func(q topology.QueueSpec) bool { return q.Role == topology.RoleDelay }),
-		Bindings:  slices.DeleteFunc(slices.Clone(p.Bindings), func(b topology.BindingSpec) bool { return b.Role == topology.RoleDelay }),
+		Queues: slices.DeleteFunc(slices.Clone(p.Queues), func(q topology.QueueSpec) bool {
+			return q.Role == topology.RoleDelay || q.Role == topology.RolePartition
+		}),
+		Bindings: slices.DeleteFunc(slices.Clone(p.Bindings), func(b topology.BindingSpec) bool { return b.Role == topology.RoleDelay }),
 	}
 }
 
@@ -65,7 +66,7 @@ func (a *app) withoutExclusive(p *topology.Plan) *topology.Plan {
 }
 
 func (a *app) check(_ context.Context, p *topology.Plan) error {
-	p = withoutDelays(p)
+	p = withoutInternals(p)
 	return a.result(map[string]int{"exchanges": len(p.Exchanges), "queues": len(p.Queues), "bindings": len(p.Bindings)}, func(w io.Writer) {
 		fmt.Fprintf(w, "The topology is valid: %s, %s and %s, counting those for dead letters.\n",
 			counted(len(p.Exchanges), "exchange"), counted(len(p.Queues), "queue"), counted(len(p.Bindings), "binding"))
@@ -92,11 +93,12 @@ func (a *app) compare(ctx context.Context, p *topology.Plan) (findings []finding
 	counts = map[topology.Status]int{}
 	for _, f := range p.Compare(ctx, b) {
 		out := finding{Kind: f.Kind, Name: f.Name, Role: f.Role, Status: f.Status}
-		if f.Err != nil {
+		switch {
+		case f.Err != nil:
 			out.Problem = f.Err.Error()
-		} else if f.Status == topology.Migrating {
+		case f.Status == topology.Migrating:
 			out.Problem = `its migration is unfinished; unless it is running, run "warren topology migrate" again`
-		} else if f.Status == topology.Unknown {
+		case f.Status == topology.Unknown:
 			out.Problem = "this user may not ask about it"
 		}
 		findings = append(findings, out)
@@ -153,25 +155,39 @@ func (a *app) apply(ctx context.Context, p *topology.Plan) error {
 	})
 }
 
-// writeFindings gives the delay objects one row for each status.
+// group returns the kind and name of the row that f shares with others, if any.
+func (f finding) group() (kind, name string) {
+	switch f.Role {
+	case topology.RoleDelay:
+		return "delays", "warren.delay.*"
+	case topology.RolePartition:
+		return "partitions", strings.TrimRight(f.Name, "0123456789") + "*"
+	}
+	return "", ""
+}
+
+// writeFindings gives the delay objects, and the partitions of each queue, one row
+// for each status.
 func writeFindings(w io.Writer, findings []finding) {
 	var rows [][]any
 	var problems []string
-	delays := map[topology.Status]int{}
+	var groups []finding
+	sizes := map[finding]int{}
 	for _, f := range findings {
-		if f.Role == topology.RoleDelay {
-			if delays[f.Status]++; delays[f.Status] > 1 {
-				continue
-			}
-		} else {
+		if kind, name := f.group(); kind == "" {
 			rows = append(rows, []any{f.Status, f.Kind, f.Name})
+		} else if g := (finding{Kind: kind, Name: name, Status: f.Status}); sizes[g] == 0 {
+			groups, sizes[g] = append(groups, g), 1
+		} else {
+			sizes[g]++
+			continue
 		}
 		if f.Problem != "" {
 			problems = append(problems, line(f.Name+": "+f.Problem))
 		}
 	}
-	for _, status := range slices.Sorted(maps.Keys(delays)) {
-		rows = append(rows, []any{status, "delays", fmt.Sprintf("warren.delay.* (%s)", counted(delays[status], "object"))})
+	for _, g := range groups {
+		rows = append(rows, []any{g.Status, g.Kind, fmt.Sprintf("%s (%s)", g.Name, counted(sizes[g], "object"))})
 	}
 	table(w, []string{"STATUS", "KIND", "NAME"}, rows)
 	if len(problems) > 0 {

@@ -148,3 +148,17 @@ func TestImportedDefinitionsMatchTheirBroker(t *testing.T) {
 	}
 	sh.run("topology plan -f "+sh.file("imported.yml", yaml)+api, 0, " 0 missing, 0 conflicting")
 }
+
+func TestAPartitionedQueueShowsAsOne(t *testing.T) {
+	v, sh := rabbittest.NewVHost(t), shell{t: t}
+	t.Setenv("AMQP_URL", v.URL)
+	f := " -f " + sh.file("topology.yml", "queues: {billing: {partitions: 12, type: classic, delays: false}}")
+	sh.run("topology check"+f, 0, "2 queues")
+	sh.run("topology apply"+f, 0, "billing.warren-part-* (12 objects)")
+	for _, queue := range []string{"billing", "billing.warren-part-0", "billing.warren-part-11"} {
+		sh.run("publish "+queue+" body", 0)
+	}
+	if output := sh.run("status --json"+f, 0, `"messages": 3`) + sh.run("topology graph"+f, 0); strings.Contains(output, "part") {
+		t.Errorf("got %s", output)
+	}
+}

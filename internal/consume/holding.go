@@ -138,7 +138,8 @@ func (r *Route) openHolding(ctx context.Context, s *subscription) error {
 		return errors.ErrUnsupported
 	}
 	plan := topology.Plan{Queues: []topology.QueueSpec{r.config.Queue.HoldingQueue()}}
-	if err := plan.Declare(ctx, r.config.Broker); err != nil {
+	// It may exist in the shape that its queue had before a migration, which will do.
+	if _, err := plan.Repair(ctx, r.config.Broker, false); err != nil {
 		return err
 	}
 	return r.consumeHeld(ctx, s)

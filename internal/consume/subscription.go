@@ -85,7 +85,7 @@ func (r *Route) subscribe(ctx context.Context, queueWasMissing bool) (err error)
 	})
 	var consumer broker.Consumer
 	consume := func() {
-		consumer, err = c.Broker.Consume(ctx, c.Queue.Name, window, func(d *broker.Delivery) { r.receive(s, d) })
+		consumer, err = c.Shared.reconciler.Migrations().Consume(ctx, c.Queue, window, func(d *broker.Delivery) { r.receive(s, d) })
 	}
 	if queueWasMissing {
 		c.Shared.reconciler.BetweenSweeps(consume)

@@ -79,7 +79,7 @@ func (s *State) auditArguments(p *topology.Plan) (findings []Finding) {
 		for _, d := range s.Differences(q) {
 			problems = append(problems, fmt.Sprintf("%s is %s, not %s", d.Argument, d.Have, d.Want))
 		}
-		if len(problems) > 0 && q.Role != topology.RoleDelay && !q.Exclusive {
+		if len(problems) > 0 && q.Role != topology.RoleDelay && q.Role != topology.RolePartition && !q.Exclusive {
 			findings = append(findings, Finding{Kind: "queue", Name: q.Name, Problem: strings.Join(problems, "; "), Remedy: "warren topology migrate " + quote(q.Name)})
 		}
 	}

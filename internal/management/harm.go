@@ -30,7 +30,7 @@ func harm(q topology.QueueSpec, key string, policy topology.Arguments) string {
 	switch {
 	case key == "overflow" && drops && q.Arguments["x-dead-letter-strategy"] == "at-least-once":
 		return "lets the broker lose messages as it passes them on"
-	case q.Role == topology.RoleWork:
+	case q.Role == topology.RoleWork || q.Role == topology.RolePartition:
 		return ""
 	case key == "expires" && limit < tenYears:
 		return "deletes a queue that is not in use, with its messages"

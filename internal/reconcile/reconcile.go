@@ -74,6 +74,7 @@ func (r *Reconciler) Run(ctx context.Context, log *slog.Logger) {
 		loops.Go(func() { r.outliveExpiry(ctx) })
 		loops.Go(func() { r.runForwarders(ctx) })
 	}
+	loops.Go(func() { r.migrations.Run(ctx) })
 	loops.Go(func() { r.reclaimRetries(ctx) })
 	r.sweepRegularly(ctx)
 	loops.Wait()

@@ -35,12 +35,17 @@ func (w *Watcher) Consume(ctx context.Context, q topology.QueueSpec, window int,
 		return w.broker.Consume(ctx, q.Name, window, deliver)
 	}
 	c := &reorderer{
-		broker: w.broker, queue: q, lateQueue: name, deliver: deliver,
+		broker: w.broker, queue: q.Name, lateQueue: name, deliver: deliver,
 		news: make(chan struct{}, 1), done: make(chan struct{}),
 		previewed: map[int64]*pair{}, unsettled: map[uint64]*pair{},
 	}
 	if c.Consumer, err = w.broker.Consume(ctx, q.Name, window, c.receive(&c.originals)); err != nil {
 		return nil, err
+	}
+	// Consumers that compete keep no order, and each would get only some originals.
+	// They are counted now, because a quorum queue counts one twice while it resizes.
+	if load, _ := w.broker.InspectQueue(ctx, q.Name); load.Consumers > 1 && !q.SingleActiveConsumer {
+		_ = w.broker.DeleteQueue(ctx, name) // or else it expires
 	}
 	ctx, c.stop = context.WithCancel(context.WithoutCancel(ctx))
 	go c.run(ctx)
@@ -51,13 +56,13 @@ func (w *Watcher) Consume(ctx context.Context, q topology.QueueSpec, window int,
 const previewTag = 1 << 63
 
 // previewPatience is how long previews that were counted may take to come.
-const previewPatience = time.Second
+const previewPatience = 5 * time.Second
 
 // reorderer is a consumer of a queue that has late messages.
 type reorderer struct {
 	broker.Consumer
 	broker    broker.Broker
-	queue     topology.QueueSpec
+	queue     string
 	lateQueue string
 	deliver   func(*broker.Delivery) // only run calls it
 
@@ -136,12 +141,6 @@ func followsTheBacklog(d *broker.Delivery) bool {
 // deliverPreviews returns once all previews are delivered, and deletes their
 // queue. It gives up at any error, which costs only the order.
 func (c *reorderer) deliverPreviews(ctx context.Context) {
-	load, err := c.broker.InspectQueue(ctx, c.queue.Name)
-	if err == nil && load.Consumers > 1 && !c.queue.SingleActiveConsumer {
-		// Consumers that compete keep no order, and each would get only some originals.
-		_ = c.broker.DeleteQueue(ctx, c.lateQueue) // or else it expires
-		return
-	}
 	waiting, err := c.broker.InspectQueue(ctx, c.lateQueue)
 	if err != nil {
 		return
@@ -184,7 +183,7 @@ func (c *reorderer) deliverPreviews(ctx context.Context) {
 func (c *reorderer) preview(d *broker.Delivery) {
 	id, _ := field.Int(d.Headers[migration.HeaderLate])
 	delete(d.Headers, migration.HeaderLate)
-	d.Queue, d.Tag = c.queue.Name, d.Tag|previewTag
+	d.Queue, d.Tag = c.queue, d.Tag|previewTag
 	p := &pair{}
 	c.mu.Lock()
 	c.previewed[id], c.unsettled[d.Tag] = p, p
