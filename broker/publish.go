@@ -7,6 +7,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/warren/warren/internal/ladder"
 	"github.com/warren/warren/topology"
 )
 
@@ -25,6 +26,10 @@ const (
 // outage or alarm it waits until ctx ends. It leaves msgs unchanged, and does
 // not use them after it returns.
 func (c *Conn) Publish(ctx context.Context, msgs ...*Message) error {
+	if len(msgs) > 0 && msgs[0] != nil && msgs[0].Exchange == ladder.Due {
+		// Unclaimed messages that go round again may be any service's, so this one's middleware must not change them.
+		return c.publish(ctx, msgs...)
+	}
 	return c.publisher.Publish(ctx, msgs...)
 }
 

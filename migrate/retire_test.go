@@ -125,7 +125,7 @@ func TestRetireKeepsWhatHasNowhereToGo(t *testing.T) {
 
 func TestAStrandedRetryIsSeenAndRescued(t *testing.T) {
 	onBoth(t, func(r rig) {
-		r.withRetry(2 * time.Second)
+		r.withRetry(5 * time.Second)
 		for _, name := range []string{"warren.delay.to.billing", "billing", "billing.dlq"} {
 			r.must(r.DeleteQueue(r.Context(), name))
 		}

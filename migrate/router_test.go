@@ -217,3 +217,29 @@ func TestCompetingRoutersGetEveryMessage(t *testing.T) {
 		r.isTidy(quorum)
 	})
 }
+
+func TestARouterFetchesItsStrandedRetriesAndChangesNoOthers(t *testing.T) {
+	t.Parallel()
+	r := onRabbitMQ(t)
+	r.withRetry(5 * time.Second)
+	r.must(r.Publish(t.Context(), &broker.Message{RoutingKey: "invoices", ID: "another service's", Delay: 5 * time.Second}))
+	for _, queue := range []string{"billing", "invoices"} {
+		r.must(r.DeleteQueue(t.Context(), "warren.delay.to."+queue))
+	}
+	rt.AwaitDepth(t, r, topology.Unclaimed, 2)
+
+	b := rt.Dial(t, r.vhost.URL, broker.Use(func(next broker.Publisher) broker.Publisher {
+		return broker.PublisherFunc(func(ctx context.Context, msgs ...*broker.Message) error {
+			t.Errorf("the service's middleware got %q", msgs[0].ID)
+			return next.Publish(ctx, msgs...)
+		})
+	}))
+	router, handled := warren.NewRouter(b, shop(topology.Queue{Delays: new(true)}), warren.Logger(rt.Logger(t))), make(chan broker.Message, 1)
+	router.HandleFunc("billing", func(_ context.Context, m *warren.Message) error { handled <- *m; return nil })
+	rt.Run(t, router)
+	m := rt.Receive(t, handled)
+	r.isTheRetry(&m)
+	if left := rt.Take(t, r, topology.Unclaimed, 1)[0]; left.ID != "another service's" {
+		t.Errorf("got %+v", left)
+	}
+}

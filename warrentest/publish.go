@@ -5,11 +5,15 @@ import (
 	"errors"
 
 	"github.com/warren/warren/broker"
+	"github.com/warren/warren/internal/ladder"
 )
 
 // Publish implements [broker.Publisher]. It is for the service: it does not wait,
 // and what it sends is listed by [Broker.Published].
 func (b *Broker) Publish(ctx context.Context, msgs ...*broker.Message) error {
+	if len(msgs) > 0 && msgs[0] != nil && msgs[0].Exchange == ladder.Due { // unclaimed messages, which other tests have left
+		return b.connection.Publish(ctx, msgs...)
+	}
 	return b.publisher.Publish(ctx, msgs...)
 }
 
