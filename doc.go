@@ -6,11 +6,17 @@
 // settles the delivery from that:
 //
 //	nil                   acknowledged
-//	RetryAfter(err, d)    a copy comes back to this queue after d
-//	Requeue(err)          given back as it is, after a pause
+//	RetryAfter(err, d)    runs again after d, as its next attempt
+//	Throttle(err, d)      the whole route waits for d, and then it runs again
+//	Requeue(err)          runs again after a pause, with no attempt counted
 //	Reject(err)           left to the broker's own dead-lettering
 //	Discard(err)          acknowledged and logged
-//	anything else         a copy goes to the dead-letter queue
+//	Permanent(err)        a copy goes to the dead-letter queue, with the cause
+//	anything else         the same, after any retries that middleware makes
+//
+// Most services give their router middleware.Standard, which adds retries and
+// traces. Package topology describes the queues, package broker connects and
+// publishes, and package warrentest runs a service in a test.
 //
 // A delivery is acknowledged only after its handler succeeded or its copy was
 // confirmed. So nothing is lost, and after a crash or a lost connection a

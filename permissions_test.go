@@ -15,7 +15,7 @@ import (
 	"github.com/warren/warren/topology"
 )
 
-// The permissions here are those that docs/topology.md gives.
+// The permissions here are those that docs/production.md gives.
 func TestABrokerThatIsAlreadyInUse(t *testing.T) {
 	vhost := rt.NewVHost(t)
 	admin := rt.Dial(t, vhost.URL)
