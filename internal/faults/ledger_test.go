@@ -30,7 +30,6 @@ const (
 	handled event = iota
 	failed
 	overlapped // it ran while another with its key did
-	renewed    // it was sent to the back of its queue
 	ready      // this and the next are pulses
 	unready
 )
@@ -49,7 +48,7 @@ type ledger struct {
 	handledBy    [maxInstances]int
 	pulses       [maxInstances]entry
 	peakMemory   uint32
-	newestOfKey  [keys]uint32
+	newestOfKey  [routes][keys]uint32 // the latest id that has run
 	overlaps     int
 	repeats      [routes]int // times that an id was handled beyond the first
 	slowestRetry time.Duration
@@ -61,8 +60,8 @@ type position [routes]int
 
 type account struct {
 	confirmed     bool
-	overtaken     bool // by a later id with its key
-	renewed       bool
+	through       bool  // it has been handled, or has failed for the last time
+	overtaken     bool  // a later id with its key ran before it was through
 	attempts      uint8 // a bit for each that was made
 	handled, dead uint16
 	deadAttempts  uint8         // as its dead letter says; 0 if the broker dead-lettered it
@@ -119,12 +118,15 @@ func (l *ledger) record(e entry) {
 	case overlapped:
 		l.overlaps++
 		return
-	case renewed:
-		l.accounts[e.Route][e.N].renewed = true
-		return
 	}
 	a, now, attempt := &l.accounts[e.Route][e.N], time.Since(l.began), uint8(1)<<(e.Attempt-1)
 	l.reached[e.Instance][e.Route] = max(l.reached[e.Instance][e.Route], int(e.N)+1)
+	if e.Route.keepsOrder() {
+		newest, f := &l.newestOfKey[e.Route][e.N%keys], l.service.fate(e.Route, e.N)
+		a.overtaken = a.overtaken || !a.through && e.N < *newest
+		a.through = a.through || e.Event == handled || f.dies() && e.Attempt == f.attempts()
+		*newest = max(*newest, e.N)
+	}
 	if a.attempts != 0 && a.attempts&attempt == 0 {
 		l.slowestRetry = max(l.slowestRetry, now-a.failedAt)
 	}
@@ -137,10 +139,6 @@ func (l *ledger) record(e entry) {
 	l.handledBy[e.Instance]++
 	if a.handled++; a.handled > 1 {
 		l.repeats[e.Route]++
-	} else if e.Route == ordered {
-		newest := &l.newestOfKey[e.N%keys]
-		a.overtaken = e.N < *newest
-		*newest = max(*newest, e.N)
 	}
 }
 
@@ -216,20 +214,19 @@ func (l *ledger) collectDeadLetters(t *testing.T, ch *amqp.Channel) {
 // balance is the ledger's verdict. It counts ids.
 type balance struct {
 	messages, confirmed, dead int
-	renewed                   int // of the ordered route
 
 	lost        int // confirmed, and neither handled nor dead-lettered
 	duplicated  int // times that one was handled or dead-lettered beyond the first
 	falselyDead int // dead-lettered, though the handler would have taken it
 	miscounted  int // it skipped an attempt, or had too few or too many
-	outOfOrder  int // run alongside another with its key, or overtaken by one though no copy was made
+	outOfOrder  int // run alongside another with its key, or overtaken by one
 
 	examples []string
 }
 
 func (b balance) String() string {
-	return fmt.Sprintf("%d messages confirmed, holding %d ids; %d dead-lettered, %d sent round; lost %d, duplicated %d, falsely dead %d, miscounted %d, out of order %d",
-		b.messages, b.confirmed, b.dead, b.renewed, b.lost, b.duplicated, b.falselyDead, b.miscounted, b.outOfOrder)
+	return fmt.Sprintf("%d messages confirmed, holding %d ids; %d dead-lettered; lost %d, duplicated %d, falsely dead %d, miscounted %d, out of order %d",
+		b.messages, b.confirmed, b.dead, b.lost, b.duplicated, b.falselyDead, b.miscounted, b.outOfOrder)
 }
 
 func (l *ledger) balance() balance {
@@ -254,10 +251,7 @@ func (l *ledger) balance() balance {
 			count(&b.falselyDead, "falsely dead", a.dead > 0 && !f.dies())
 			count(&b.miscounted, "miscounted", f != crashes && ends > 0 && (a.handled > 0 || f.dies()) &&
 				(a.attempts != 1<<f.attempts()-1 || a.dead > 0 && a.deadAttempts != f.attempts()))
-			count(&b.outOfOrder, "out of order", a.overtaken && !a.renewed && !f.retried())
-			if a.renewed {
-				b.renewed++
-			}
+			count(&b.outOfOrder, "out of order", a.overtaken)
 		}
 	}
 	return b

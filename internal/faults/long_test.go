@@ -32,7 +32,7 @@ func TestLong(t *testing.T) {
 		add(tr)
 	})
 	t.Run("cluster", func(t *testing.T) {
-		tr := newTrial(t, ownNodes(t, 3, ""), service{Routes: quorumRoutes, Mixed: true, Retry: retryWait, Standby: true})
+		tr := newTrial(t, ownNodes(t, 3, ""), service{Routes: clusterRoutes, Mixed: true, Retry: retryWait})
 		tr.begin(3, 50)
 		tr.strike(300_000, map[*fault]int{cut: 12, flapping: 6, outage: 4, silence: 2, serviceKill: 13, connectedKill: 3, leaderKill: 3, rollingRestart: 1})
 		tr.checkShares(add(tr))

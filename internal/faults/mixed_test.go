@@ -12,10 +12,10 @@ const retryWait = 500 * time.Millisecond // long enough that a fault always find
 
 func TestLedgerOnACluster(t *testing.T) {
 	rt.URL(t)
-	tr := newTrial(t, ownNodes(t, 3, impatient), service{Routes: quorumRoutes, Mixed: true, Retry: retryWait, Standby: true})
+	tr := newTrial(t, ownNodes(t, 3, impatient), service{Routes: clusterRoutes, Mixed: true, Retry: retryWait})
 	tr.pace.Store(int64(30 * time.Millisecond))
 	tr.begin(3, 10)
-	tr.strike(0, map[*fault]int{connectedKill: 1, leaderKill: 1, rollingRestart: 1, cut: 1, serviceKill: 1})
+	tr.strike(0, map[*fault]int{connectedKill: 1, leaderKill: 1, rollingRestart: 1, cut: 1, serviceKill: 4})
 	b := tr.end(rt.Patience)
 	b.check(t)
 	tr.checkShares(b)

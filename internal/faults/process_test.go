@@ -44,8 +44,7 @@ func serviceMain(spec string) error {
 		}
 	}
 	log := slog.New(slog.NewTextHandler(quiet{os.Stderr}, nil))
-	b, err := broker.Dial(ctx, "", broker.Config{Addresses: s.Addresses, Heartbeat: heartbeat, Logger: log},
-		broker.Use(middleware.Outgoing()...), broker.Use(s.noteRenewals(record)))
+	b, err := broker.Dial(ctx, "", broker.Config{Addresses: s.Addresses, Heartbeat: heartbeat, Logger: log}, broker.Use(middleware.Outgoing()...))
 	if err != nil {
 		return err
 	}

@@ -23,22 +23,26 @@ import (
 type route uint8
 
 const (
-	plain   route = iota // concurrent handlers
-	batched              // HandleBatch
-	ordered              // OrderBy
-	packed               // Unpack, with several ids in a message
-	classic              // as plain, on a classic queue
-	routes               // how many there are
+	plain       route = iota // concurrent handlers
+	batched                  // HandleBatch
+	ordered                  // OrderBy
+	packed                   // Unpack, with several ids in a message
+	classic                  // as plain, on a classic queue
+	partitioned              // as ordered, on a queue with Partitions
+	routes                   // how many there are
 )
 
 var (
-	quorumRoutes = []route{plain, batched, ordered, packed}
-	allRoutes    = []route{plain, batched, ordered, packed, classic}
+	quorumRoutes  = []route{plain, batched, ordered, packed}
+	clusterRoutes = []route{plain, batched, ordered, packed, partitioned}
+	allRoutes     = []route{plain, batched, ordered, packed, classic}
 )
 
 func (r route) String() string {
-	return [...]string{"plain", "batched", "ordered", "packed", "classic"}[r]
+	return [...]string{"plain", "batched", "ordered", "packed", "classic", "partitioned"}[r]
 }
+
+func (r route) keepsOrder() bool { return r == ordered || r == partitioned }
 
 // parts returns how many ids one of the route's messages carries.
 func (r route) parts() int {
@@ -50,7 +54,7 @@ func (r route) parts() int {
 
 const (
 	maxAttempts = 3
-	keys        = 50 // of the ordered route
+	keys        = 50 // of a route that keeps order
 	idSize      = 4  // a body is one id for each part
 )
 
@@ -81,8 +85,7 @@ func (f fate) attempts() uint8 {
 	return 1
 }
 
-func (f fate) retried() bool { return f.attempts() > 1 }
-func (f fate) dies() bool    { return f == failsAlways || f == failsForGood || f == crashes }
+func (f fate) dies() bool { return f == failsAlways || f == failsForGood || f == crashes }
 
 // service describes the program under test. It travels to child processes as JSON.
 type service struct {
@@ -98,7 +101,6 @@ type service struct {
 	Crash    map[route]uint32        // an id that kills the process
 	Padding  int                     // bytes of header on every message
 	AckEarly bool                    // the mistake that the ledger must catch
-	Standby  bool                    // instances take the ordered queue one at a time
 }
 
 func (s service) queue(r route) string { return s.Name + "." + r.String() }
@@ -121,9 +123,12 @@ func (s service) topology() topology.Config {
 		Bindings:     map[string]topology.Binding{},
 	}
 	for _, r := range s.Routes {
-		q := topology.Queue{SingleActiveConsumer: new(r == ordered && s.Standby)}
+		var q topology.Queue
 		if r == classic {
 			q.Type = topology.Classic
+		}
+		if r == partitioned {
+			q.Partitions = 2 * maxInstances
 		}
 		c.Queues[s.queue(r)] = q
 		c.Bindings[r.String()] = topology.Binding{Exchange: s.Name, Queue: s.queue(r), RoutingKey: r.String()}
@@ -140,7 +145,7 @@ func (s service) router(b broker.Broker, log *slog.Logger, record func(entry)) *
 		switch r {
 		case batched:
 			router.HandleBatch(s.queue(r), warren.Batch{Size: 40, Wait: 10 * time.Millisecond}, h.batch, warren.Concurrency(2))
-		case ordered:
+		case ordered, partitioned:
 			router.HandleFunc(s.queue(r), h.keyed, warren.Concurrency(8),
 				warren.OrderBy(func(m *warren.Message) string { return strconv.Itoa(int(idOf(m.Body) % keys)) }))
 		case packed:
@@ -150,21 +155,6 @@ func (s service) router(b broker.Broker, log *slog.Logger, record func(entry)) *
 		}
 	}
 	return router
-}
-
-// noteRenewals records the ordered route's messages that the router sends to the
-// back of their queue, to save them from its delivery limit.
-func (s service) noteRenewals(record func(entry)) broker.PublishMiddleware {
-	return func(next broker.Publisher) broker.Publisher {
-		return broker.PublisherFunc(func(ctx context.Context, msgs ...*broker.Message) error {
-			for _, m := range msgs {
-				if m.Exchange == "" && m.RoutingKey == s.queue(ordered) && m.Delay == 0 {
-					record(entry{Event: renewed, Route: ordered, N: idOf(m.Body)})
-				}
-			}
-			return next.Publish(ctx, msgs...)
-		})
-	}
 }
 
 func unpack(m *warren.Message) (parts []*warren.Message, _ error) {

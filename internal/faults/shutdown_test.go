@@ -44,7 +44,7 @@ func TestThirtyCleanShutdownsOverOneBacklog(t *testing.T) {
 		ordered: 8 * time.Millisecond, packed: 3 * time.Millisecond, classic: 8 * time.Millisecond}
 	tr := newTrial(t, []*servers.RabbitMQ{node}, service{Routes: allRoutes, Mixed: true, Retry: retryWait, Work: work})
 	tr.fill(backlog)
-	b := rt.Dial(t, node.URL(), broker.Config{Logger: tr.log.logger()}, broker.Use(tr.service.noteRenewals(tr.record)))
+	b := rt.Dial(t, node.URL(), broker.Config{Logger: tr.log.logger()})
 	for round := range rounds {
 		// Most rounds are too short to get through the window, which wears it out.
 		stop := rt.Run(t, tr.service.router(b, tr.log.logger(), tr.record))
