@@ -2,9 +2,11 @@ package warrentest
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/warren/warren/broker"
 	"github.com/warren/warren/internal/field"
+	"github.com/warren/warren/internal/queuelock"
 )
 
 // shelf is one list of recorded messages.
@@ -85,6 +87,8 @@ func (b *Broker) record(s shelf, m *broker.Message) *broker.Message {
 func (b *Broker) shelfFor(m *broker.Message) *shelf {
 	queue, isCopy := field.LookupText(m.Headers, broker.HeaderOriginalQueue)
 	switch {
+	case strings.HasSuffix(m.RoutingKey, queuelock.Postfix):
+		return nil
 	case isCopy && m.Headers[broker.HeaderFailedAttempts] != nil:
 		return &shelf{deadLettered, queue}
 	case !isCopy || m.Headers[broker.HeaderAttempt] == nil:

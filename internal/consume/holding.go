@@ -41,7 +41,7 @@ func (r *Route) loadHeld(ctx context.Context, s *subscription) error {
 	switch {
 	case errors.Is(err, topology.ErrNotFound), errors.Is(err, topology.ErrAccessRefused):
 		return nil
-	case err == nil && state.Consumers > 0:
+	case err == nil && state.Consumers > 0 && !r.deadConsumers:
 		return errNotAlone
 	case err != nil || state.Messages == 0:
 		return err

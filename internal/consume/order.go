@@ -37,7 +37,8 @@ func (r *Route) awaitSoleUse(ctx context.Context, waiting func(string)) (grant G
 		}
 	}()
 	began, pauses := time.Now(), wait.Backoff(10*time.Millisecond, standbyPoll)
-	for free := true; ; {
+	r.deadConsumers = false
+	for free, probed := true, began; ; {
 		// The broker logs each refusal, so the lock is tried only when it may be free.
 		lockless := false
 		if lock == nil && free {
@@ -51,7 +52,11 @@ func (r *Route) awaitSoleUse(ctx context.Context, waiting func(string)) (grant G
 			}
 		}
 		state, err := r.inspect(ctx, q.Name)
-		switch free = state.Consumers == 0; {
+		if err == nil && (state.Messages > 0 || state.Consumers == 0) && time.Since(probed) > AbandonedPoll {
+			lock, r.deadConsumers = r.takeOver(ctx, lock)
+			probed = time.Now()
+		}
+		switch free = state.Consumers == 0 || r.deadConsumers; {
 		case err != nil:
 			return grant, err
 		case free && lockless:
@@ -72,7 +77,7 @@ func (r *Route) awaitSoleUse(ctx context.Context, waiting func(string)) (grant G
 // checkSoleConsumer fails if another consumer has started at the same time as this one.
 func (r *Route) checkSoleConsumer(ctx context.Context) error {
 	state, err := r.inspect(ctx, r.config.Queue.Name)
-	if err == nil && state.Consumers > 1 && !r.config.Queue.AutoDelete {
+	if err == nil && state.Consumers > 1 && !r.config.Queue.AutoDelete && !r.deadConsumers {
 		return errNotAlone
 	}
 	return err

@@ -34,6 +34,8 @@ type supervisor struct {
 	grants  []Grant
 	inOrder bool // the queue is known to have its returned messages in order
 	reviews reviews
+
+	deadConsumers bool // the broker still counts consumers of a node that is down
 }
 
 // supervise replaces each subscription that ends, until ctx does. It leaves the

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,6 +14,7 @@ import (
 	"github.com/warren/warren/internal/queuelock"
 	"github.com/warren/warren/internal/text"
 	"github.com/warren/warren/internal/wait"
+	"github.com/warren/warren/topology"
 )
 
 const (
@@ -33,9 +35,11 @@ type member struct {
 	wake    chan struct{}
 
 	// Only the goroutine that joins and leaves uses these.
-	presence broker.Consumer // nil unless it has joined
-	rankLock *queuelock.Lock
-	rank     int
+	presence    broker.Consumer // nil unless it has joined
+	rankLock    *queuelock.Lock
+	rank        int
+	probed      time.Time // when someAreDead was last found out
+	someAreDead bool
 
 	mu      sync.Mutex
 	shares  map[int]chan struct{} // those that are this member's; closed when one no longer is
@@ -48,7 +52,7 @@ type problem struct {
 }
 
 func newMember(c consume.Config) *member {
-	m := &member{config: c, wake: make(chan struct{}, 1), shares: map[int]chan struct{}{}, changed: make(chan struct{})}
+	m := &member{config: c, probed: time.Now(), wake: make(chan struct{}, 1), shares: map[int]chan struct{}{}, changed: make(chan struct{})}
 	m.paused.Store(c.Paused)
 	return m
 }
@@ -130,14 +134,41 @@ func (m *member) join(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	m.assign(func(share int) bool { return max(share, 0)%state.Consumers == m.rank })
+	if time.Since(m.probed) > consume.AbandonedPoll {
+		m.probed, m.someAreDead = time.Now(), m.countsTheDead(ctx, state.Consumers)
+	}
+	m.assign(func(share int) bool { return m.someAreDead || max(share, 0)%state.Consumers == m.rank })
 	return nil
+}
+
+// countsTheDead reports whether one of the members was connected to a node that is
+// down. The broker counts it until the node is back. Meanwhile every member claims
+// every share, and their locks decide. It asks only if work is waiting.
+func (m *member) countsTheDead(ctx context.Context, members int) bool {
+	b := m.config.Broker
+	hasWork := func(q topology.QueueSpec) bool {
+		state, err := b.InspectQueue(ctx, q.Name)
+		return err == nil && state.Messages > 0
+	}
+	if members == 1 || !m.someAreDead && !hasWork(m.config.Queue) && !slices.ContainsFunc(m.config.Queue.PartitionQueues(), hasWork) {
+		return false
+	}
+	for rank := range members {
+		if rank != m.rank && queuelock.Abandoned(ctx, b, m.rankSubject(rank)) {
+			return true
+		}
+	}
+	return false
+}
+
+func (m *member) rankSubject(rank int) string {
+	return fmt.Sprintf("%s.rank-%d", m.config.Queue.Name, rank)
 }
 
 // takeRankBelow exchanges the member's rank for the lowest that is free.
 func (m *member) takeRankBelow(ctx context.Context, limit int) error {
 	for rank := range limit {
-		lock, err := queuelock.Try(ctx, m.config.Broker, fmt.Sprintf("%s.rank-%d", m.config.Queue.Name, rank))
+		lock, err := queuelock.Try(ctx, m.config.Broker, m.rankSubject(rank))
 		if errors.Is(err, queuelock.ErrHeld) {
 			continue
 		} else if err != nil {

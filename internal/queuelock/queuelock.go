@@ -52,7 +52,13 @@ func Try(ctx context.Context, b broker.Broker, subject string) (*Lock, error) {
 	reconnects := b.Status().Reconnects
 	err := b.DeclareQueue(ctx, spec)
 	if err == nil {
-		consumer, err = b.Consume(ctx, spec.Name, 1, func(*broker.Delivery) {})
+		started := make(chan struct{})
+		consumer, err = b.Consume(ctx, spec.Name, 1, func(probe *broker.Delivery) { // see Abandoned
+			if <-started; consumer != nil {
+				consumer.Settle(probe.Tag, broker.Ack)
+			}
+		})
+		close(started)
 	}
 	if err == nil && b.Status().Reconnects != reconnects {
 		// The queue may be one that another user of the new connection has made.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -156,7 +157,8 @@ func (p *process) crash(downtime time.Duration) {
 
 func (p *process) crashed() bool { return p.alive.Err() != nil }
 
-// refusingBroker refuses all that is published during a refuseCopies event.
+// refusingBroker refuses what is published during a refuseCopies event, as full queues
+// would. A lock's queue is never full.
 type refusingBroker struct {
 	broker.Broker
 	w *world
@@ -164,7 +166,7 @@ type refusingBroker struct {
 
 func (b refusingBroker) Publish(ctx context.Context, msgs ...*broker.Message) error {
 	var refusing bool
-	if b.w.locked(func() { refusing = b.w.refusals > 0 }); refusing {
+	if b.w.locked(func() { refusing = b.w.refusals > 0 && len(msgs) > 0 }); refusing && !strings.HasSuffix(msgs[0].RoutingKey, ".warren-lock") {
 		return broker.ErrRefused
 	}
 	return b.Broker.Publish(ctx, msgs...)
