@@ -9,7 +9,7 @@ import (
 )
 
 // JSON returns a handler that decodes the body into a T for f. It follows what
-// the producer declared: a byte order mark, a charset, and a gzip or deflate
+// the producer declared: a byte order mark, a charset, and a gzip, deflate or zip
 // content encoding of up to 64 MiB when plain. If T has a method Validate() error,
 // that is called next. [MessageFrom] gives f the message as it came.
 //
