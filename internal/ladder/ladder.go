@@ -10,7 +10,8 @@
 // Below the last rung each target has an exit, a queue that passes messages on
 // at once. A deleted or full target then blocks its own exit and not the
 // ladder. Messages whose exit is gone pass through the stranded queue to the
-// unclaimed one, and wait there until it is back. Every hop is at-least-once dead-lettering.
+// unclaimed one, and wait there until it is back. Every hop is at-least-once
+// dead-lettering.
 //
 // Names and keys are part of Warren's stored format.
 package ladder
