@@ -108,11 +108,11 @@ func (r *Reconciler) renew(ctx context.Context, q topology.QueueSpec, expiring b
 	case state.Messages == 0:
 		return r.broker.CheckQueue(ctx, q)
 	case q.Role == topology.RoleDeadLetter:
-		lock, err := queuelock.Try(ctx, r.broker, q.Name)
+		release, err := queuelock.TryBriefly(ctx, r.broker, q.Name)
 		if errors.Is(err, queuelock.ErrHeld) {
 			return nil // whoever has the lock is reading the queue
 		} else if err == nil {
-			defer lock.Release(ctx)
+			defer release()
 		}
 	}
 	browser, err := r.broker.Browse(ctx, q.Name)
