@@ -17,7 +17,7 @@ import (
 
 // CheckPublish implements [Broker].
 func (c *Conn) CheckPublish(ctx context.Context, exchange, routingKey string) error {
-	m, err := c.config.Prepare(&Message{Exchange: exchange, RoutingKey: routingKey})
+	m, err := prepareOffline(&Message{Exchange: exchange, RoutingKey: routingKey}, c.config.MaxBodySize)
 	if err != nil {
 		return err
 	}

@@ -57,10 +57,3 @@ func (o options) wrap(p Publisher, status func() Status) Publisher {
 	}
 	return checked
 }
-
-// Apply returns the settings that opts add up to, and p wrapped in their
-// middleware. It is for implementations of [Publisher].
-func Apply(p Publisher, opts ...Option) (Config, Publisher) {
-	o := gather(opts)
-	return o.config, o.wrap(p, nil)
-}

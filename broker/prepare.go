@@ -24,14 +24,14 @@ const (
 	roomToWait    = 8 << 10 // one x-death entry for each delay queue
 )
 
-// Prepare checks m as Publish does, and returns it as it is sent: with an id, a
-// timestamp and headers in their wire types. The result may share m's headers
-// and body. The error wraps [ErrInvalid]. It is for implementations of
-// [Publisher].
-func (c *Config) Prepare(m *Message) (Message, error) {
-	return prepare[map[string]any, Decimal](m, c.MaxBodySize, defaultFrameSize)
+// prepareOffline is prepare without a connection, and so with none of the AMQP client's types.
+func prepareOffline(m *Message, maxBody int) (Message, error) {
+	return prepare[map[string]any, Decimal](m, maxBody, defaultFrameSize)
 }
 
+// prepare checks m and returns it as it is sent: with an id, a timestamp, and
+// headers whose tables are of type T and decimals of type D. The result may share
+// m's headers and body. The error wraps [ErrInvalid].
 func prepare[T ~map[string]any, D ~field.Decimal](m *Message, maxBody, frameSize int) (Message, error) {
 	if m == nil {
 		return Message{}, fmt.Errorf("%w: nil", ErrInvalid)

@@ -9,6 +9,7 @@ import (
 	"io"
 
 	"github.com/warren/warren/broker"
+	"github.com/warren/warren/internal/brokerkit"
 )
 
 // sizedLine is a line of an export, and the size of its body.
@@ -29,7 +30,6 @@ func (q Queue) checkImport(ctx context.Context, r io.ReadSeeker) (total int, err
 
 	// Publish holds a body to Config.MaxBodySize unless the letter has an origin.
 	var withOrigin, withoutOrigin sizedLine
-	anySize := broker.Config{MaxBodySize: maxLine}
 	err = readLines(r, func(m *broker.Message, line int) error {
 		total++
 		if m.Headers[broker.HeaderUnreadable] != nil {
@@ -42,7 +42,7 @@ func (q Queue) checkImport(ctx context.Context, r io.ReadSeeker) (total int, err
 		if len(m.Body) > largest.body {
 			*largest = sizedLine{line, len(m.Body)}
 		}
-		_, err := anySize.Prepare(addressed(m, q.Name))
+		_, err := brokerkit.Prepare(addressed(m, q.Name), maxLine)
 		return cmp.Or(err, ctx.Err())
 	})
 	if err != nil {

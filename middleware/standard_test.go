@@ -18,6 +18,7 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/broker"
+	"github.com/warren/warren/internal/brokerkit"
 	rt "github.com/warren/warren/internal/rabbittest"
 	"github.com/warren/warren/middleware"
 )
@@ -174,7 +175,7 @@ func TestExceptionHandlersRunInOrderOnFinalFailureOnly(t *testing.T) {
 
 func TestCorrelationAndInfoReachTheLogAndWhatIsPublished(t *testing.T) {
 	var sent []*warren.Message
-	_, out := broker.Apply(broker.PublisherFunc(func(_ context.Context, msgs ...*warren.Message) error {
+	_, out := brokerkit.Apply(broker.PublisherFunc(func(_ context.Context, msgs ...*warren.Message) error {
 		sent = append(sent, msgs...)
 		return nil
 	}), broker.Use(middleware.Outgoing(middleware.Config{Info: map[string]string{"service": "billing"}})...))

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/warren/warren/broker"
+	"github.com/warren/warren/internal/brokerkit"
 	"github.com/warren/warren/internal/ladder"
 	"github.com/warren/warren/internal/migration"
 	"github.com/warren/warren/internal/resend"
@@ -296,7 +297,7 @@ func (t *transfer) copyOf(d *broker.Delivery) *broker.Message {
 		return resend.Unchanged(&d.Message, t.progress.Queue)
 	}
 	if t.fromCompanion {
-		d.Arrive(t.progress.Queue)
+		brokerkit.Arrive(d, t.progress.Queue)
 	}
 	m := d.Message
 	m.Headers = maps.Clone(d.Headers)

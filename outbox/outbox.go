@@ -23,6 +23,7 @@ import (
 	"go.opentelemetry.io/otel/metric"
 
 	"github.com/warren/warren/broker"
+	"github.com/warren/warren/internal/brokerkit"
 	"github.com/warren/warren/outbox/internal/database"
 )
 
@@ -110,7 +111,7 @@ func NewWithDriver(db database.DB, d Dialect, c Config, opts ...broker.Option) (
 	}
 	o := &Outbox{config: c, store: s}
 	o.inbox = &inbox{store: s, kindOf: c.KindOf, keep: c.KeepHandled, log: c.Logger, queueNames: map[string]bool{}, nextTidy: map[string]time.Time{}}
-	o.limits, o.publisher = broker.Apply(broker.PublisherFunc(o.write), opts...)
+	o.limits, o.publisher = brokerkit.Apply(broker.PublisherFunc(o.write), opts...)
 	return o, nil
 }
 

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/warren/warren/broker"
+	"github.com/warren/warren/internal/brokerkit"
 	"github.com/warren/warren/internal/stored"
 	"github.com/warren/warren/outbox/internal/database"
 )
@@ -91,7 +92,7 @@ func (o *Outbox) prepare(m *broker.Message) (row newRow, err error) {
 		row.delay, undelayed.Delay = max(m.Delay, 0), 0
 		m = &undelayed
 	}
-	prepared, err := o.limits.Prepare(m)
+	prepared, err := brokerkit.Prepare(m, o.limits.MaxBodySize)
 	if err != nil {
 		return row, err
 	}

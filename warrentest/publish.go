@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/warren/warren/broker"
+	"github.com/warren/warren/internal/brokerkit"
 	"github.com/warren/warren/internal/ladder"
 )
 
@@ -68,7 +69,7 @@ func (b *Broker) publish(ctx context.Context, msgs ...*broker.Message) error {
 // depart notes a message before it is sent, since it may be delivered before it
 // is confirmed. The caller holds the lock.
 func (b *Broker) depart(original *broker.Message, byService bool) outgoing {
-	m, err := b.config.Prepare(original) // so that its id is known
+	m, err := brokerkit.Prepare(original, b.config.MaxBodySize) // so that its id is known
 	if err != nil {
 		return outgoing{failure: err}
 	}

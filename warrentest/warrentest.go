@@ -16,6 +16,7 @@ import (
 	"github.com/warren/warren"
 	"github.com/warren/warren/broker"
 	"github.com/warren/warren/broker/memory"
+	"github.com/warren/warren/internal/brokerkit"
 	"github.com/warren/warren/topology"
 )
 
@@ -100,7 +101,7 @@ func newBroker(t testing.TB, opts []broker.Option) *Broker {
 		delayed:    delayed{}, probes: map[string]chan struct{}{},
 		repeats: map[string]int{}, records: map[shelf][]*broker.Message{},
 	}
-	b.config, b.publisher = broker.Apply(broker.PublisherFunc(b.publish), opts...)
+	b.config, b.publisher = brokerkit.Apply(broker.PublisherFunc(b.publish), opts...)
 	return b
 }
 

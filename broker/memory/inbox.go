@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/warren/warren/broker"
+	"github.com/warren/warren/internal/brokerkit"
 	"github.com/warren/warren/internal/field"
 )
 
@@ -115,7 +116,7 @@ func (v *vhost) replyDirectly(m *message) bool {
 	}
 	if in := v.inboxes[id]; in != nil {
 		d := &broker.Delivery{Message: m.Message}
-		d.Arrive(field.DirectReplyTo)
+		brokerkit.Arrive(d, field.DirectReplyTo)
 		in.replies = append(in.replies, &d.Message)
 		in.changed.Signal()
 	}

@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/warren/warren/broker"
+	"github.com/warren/warren/internal/brokerkit"
 )
 
 var errConnectionLost = errors.New("the connection was lost")
@@ -64,7 +65,7 @@ func (b *Broker) Connect(opts ...broker.Option) *Broker { return b.connect(opts)
 
 func (v *vhost) connect(opts []broker.Option) *Broker {
 	b := &Broker{vhost: v, state: closed, since: time.Now()}
-	b.config, b.publisher = broker.Apply(broker.PublisherFunc(b.publish), opts...)
+	b.config, b.publisher = brokerkit.Apply(broker.PublisherFunc(b.publish), opts...)
 	v.step(func() {
 		b.state = connected
 		v.connections++

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/warren/warren/broker"
+	"github.com/warren/warren/internal/brokerkit"
 	"github.com/warren/warren/internal/field"
 )
 
@@ -107,6 +108,6 @@ func (e *entry) delivery(q *queue, tag uint64) *broker.Delivery {
 	if acquired {
 		d.Headers["x-acquired-count"] = int64(e.returns)
 	}
-	d.Arrive(q.spec.Name)
+	brokerkit.Arrive(d, q.spec.Name)
 	return d
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/warren/warren/broker"
+	"github.com/warren/warren/internal/brokerkit"
 	"github.com/warren/warren/topology"
 )
 
@@ -24,7 +25,7 @@ func (b *Broker) Middleware() []broker.Publisher {
 func (b *Broker) publish(ctx context.Context, msgs ...*broker.Message) error {
 	var failures []broker.Failure
 	for i, original := range msgs {
-		m, err := b.config.Prepare(original)
+		m, err := brokerkit.Prepare(original, b.config.MaxBodySize)
 		if err == nil {
 			stored := store(m)
 			err = b.do(ctx, func() error { return b.accept(stored, m.Delay, m.AllowUnroutable) })
@@ -77,7 +78,7 @@ func (b *Broker) CheckQueue(ctx context.Context, q topology.QueueSpec) error {
 
 // CheckPublish implements [broker.Broker].
 func (b *Broker) CheckPublish(ctx context.Context, exchange, routingKey string) error {
-	m, err := b.config.Prepare(&broker.Message{Exchange: exchange, RoutingKey: routingKey})
+	m, err := brokerkit.Prepare(&broker.Message{Exchange: exchange, RoutingKey: routingKey}, b.config.MaxBodySize)
 	if err != nil {
 		return err
 	}
