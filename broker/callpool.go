@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -17,6 +18,9 @@ const (
 	maxQuickCalls = 8
 	slowCall      = time.Second
 	maxCalls      = 16
+
+	// Only a service with many routes has manyCalls waiting at once, as it starts.
+	manyCalls = 20
 )
 
 // callPool lends channels for synchronous calls. A call needs a channel to
@@ -25,6 +29,7 @@ type callPool struct {
 	s          *session
 	open       func() (channel, error)
 	quick, all *semaphore.Weighted
+	wanted     atomic.Int64 // the calls that are waiting or under way
 
 	mu   sync.Mutex
 	idle []idleChannel // the most recently used is last
@@ -45,6 +50,8 @@ func (s *session) callsAtOnce() int64 {
 	switch consumers := s.consumers.Load(); {
 	case s.channelsScarce.Load() || s.purpose != forConsuming:
 		return 1
+	case s.calls.wanted.Load() >= manyCalls:
+		return maxQuickCalls
 	case consumers == 0: // the service is starting, and has few other channels yet
 		return 2
 	case consumers < 8:
@@ -63,6 +70,8 @@ func withChannel[T any](ctx context.Context, s *session, f func(*amqp.Channel) (
 // borrow lends f a channel that nothing else uses meanwhile.
 func borrow[T any](ctx context.Context, p *callPool, f func(channel) (T, error)) (T, error) {
 	return call(ctx, p.s, func() (none T, err error) {
+		p.wanted.Add(1)
+		defer p.wanted.Add(-1)
 		weight := maxQuickCalls / p.s.callsAtOnce()
 		if err := p.quick.Acquire(ctx, weight); err != nil {
 			return none, err
