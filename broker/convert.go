@@ -37,7 +37,7 @@ func delivery(queue string, in *amqp.Delivery) *Delivery {
 		d.TTL = time.Duration(ms) * time.Millisecond
 	}
 	withoutClientTypes(in.Headers)
-	d.arrive(queue)
+	d.Arrive(queue)
 	return d
 }
 
