@@ -58,7 +58,7 @@ type RouteHealth struct {
 	BusySince time.Time `json:"busySince,omitzero"` // when the longest-running handler began
 	DueAt     time.Time `json:"dueAt,omitzero"`     // when a throttle, or the next wait of a held message, ends
 
-	// Hung is true when handlers that ignore their cancelled context hold every worker.
+	// Hung is true when handlers that ignore their cancelled context hold every worker, or an ordered route's key.
 	Hung bool `json:"hung,omitempty"`
 
 	// LastError stays after the route has recovered.

@@ -27,16 +27,17 @@ func (q QueueSpec) PartitionQueues() []QueueSpec {
 }
 
 // companion returns a queue that holds messages on behalf of q. It dead-letters
-// as q does, and has none of its limits.
+// as q does and has its consumer timeout, but none of its limits.
 func (q QueueSpec) companion(postfix string) QueueSpec {
 	name, route := field.Postfixed(q.Name, postfix), q.DeadLetter
 	if _, byBroker := q.Arguments["x-dead-letter-exchange"].(string); !byBroker || q.External {
 		route = nil // the user may be allowed to send dead letters, and yet not to name the exchange
 	}
-	return QueueSpec{
-		ID: name, Name: name, Durable: true, Role: q.Role, Type: q.Type, DeadLetter: q.DeadLetter,
-		Arguments: queueArguments(Queue{DeliveryLimit: unreachableLimit}, q.Type, route),
+	args := queueArguments(Queue{DeliveryLimit: unreachableLimit}, q.Type, route)
+	if timeout, set := q.Arguments["x-consumer-timeout"]; set {
+		args["x-consumer-timeout"] = timeout
 	}
+	return QueueSpec{ID: name, Name: name, Durable: true, Role: q.Role, Type: q.Type, DeadLetter: q.DeadLetter, Arguments: args}
 }
 
 // addPartitions adds the partitions of every queue that has any.

@@ -139,5 +139,9 @@ func (c *Config) resizable() bool {
 	return c.ordered() || !c.Queue.SingleActiveConsumer && !c.Queue.External
 }
 
+// closable reports whether the route may close its consumer and carry on. That
+// would delete an auto-delete queue.
+func (c *Config) closable() bool { return !c.Queue.AutoDelete }
+
 // suspendable reports whether deliveries may be stopped while handlers run.
-func (c *Config) suspendable() bool { return !c.ordered() && c.resizable() && !c.Queue.AutoDelete }
+func (c *Config) suspendable() bool { return !c.ordered() && c.resizable() && c.closable() }

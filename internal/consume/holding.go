@@ -49,7 +49,12 @@ func (r *Route) loadHeld(ctx context.Context, s *subscription) error {
 	if err := r.consumeHeld(ctx, s); err != nil {
 		return err
 	}
-	for received := -1; received < state.Messages; {
+	for received, room := -1, math.MaxUint16; received < state.Messages; {
+		if received >= room { // a change of window makes room for as many again
+			window := s.holding.Window() - 1
+			s.holding.Resize(window)
+			room += window
+		}
 		before := received
 		patient, cancel := context.WithTimeout(ctx, replaceTimeout)
 		r.await(patient, func() bool { received = s.holding.received; return received > before || s.phase == ended })
@@ -168,7 +173,14 @@ func (r *Route) sendToHolding(ctx context.Context, s *subscription, match func(*
 			return err
 		}
 	}
-	if !r.await(ctx, func() bool { return len(h.awaited) == 0 || s.phase == ended }) {
+	next := h.sent - len(copies) + 1 // earlier copies that are still awaited were refused
+	arrived := func() bool {
+		for next <= h.sent && h.awaited[int64(next)] == nil {
+			next++
+		}
+		return next > h.sent || s.phase == ended
+	}
+	if !r.await(ctx, arrived) {
 		return fmt.Errorf("queue %q does not deliver: %w", h.queue.Name, ctx.Err())
 	}
 	r.syncSources(ctx)

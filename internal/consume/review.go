@@ -124,7 +124,8 @@ func (r *Route) adjustWindow(s *subscription, tick bool, now time.Time) {
 			s.probing = false
 			s.main.Resize(min(want, fit))
 		}
-	case !r.config.resizable() && want == w.fixed && w.current < want/2:
+	case !r.config.resizable() && r.config.closable() && want == w.fixed && w.current < want/2:
+		w.cautious = false
 		r.end(s, "its window must grow")
 	case tick && b.size+r.busy >= w.current:
 		r.resize(false)
@@ -235,12 +236,12 @@ func (r *Route) replaceWhatCannotWait(ctx context.Context, s *subscription) {
 			stale := r.isStale(j, now)
 			found = found || stale || r.needsCopy(j) && (j != first || c.ordered())
 			late = late || stale && (j.due.IsZero() || c.ordered())
-			if j.age(now) > 8*r.staleAge() && !c.Queue.AutoDelete {
+			if j.age(now) > 8*r.staleAge() && c.closable() {
 				r.end(s, "its messages are near the consumer timeout")
 			}
 		}
 		// These routes can give messages back only by closing their consumer.
-		if late && (c.ordered() && !c.mayHold() || !c.resizable()) {
+		if late && c.closable() && (c.ordered() && !c.mayHold() || !c.resizable()) {
 			r.window.distrust()
 			r.end(s, "its messages have waited too long to start")
 			late = false
@@ -278,7 +279,7 @@ func (r *Route) returnDropped(ctx context.Context, s *subscription) {
 		overflowed = s.phase == open && s.overflowed()
 		// A consumer that is not suspended gets them again at once, so they must fit by then.
 		workedOff = len(b.ready)+len(b.unread) == 0 && (c.suspendable() || r.roomInMemory() > 0)
-		if overflowed && (c.ordered() || !c.resizable()) {
+		if overflowed && c.closable() && (c.ordered() || !c.resizable()) {
 			if overflowed = false; b.size == 0 && r.busy+r.tally.settling == 0 {
 				r.end(s, "its window does not fit in memory")
 			}
@@ -294,7 +295,7 @@ func (r *Route) returnDropped(ctx context.Context, s *subscription) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if !c.suspendable() {
+	if !c.suspendable() && c.resizable() {
 		want, _ := r.wantedWindow()
 		s.main.Resize(want)
 	}

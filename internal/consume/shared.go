@@ -56,6 +56,7 @@ func (s *Shared) claimTurn(r *Route, now time.Time, d time.Duration) bool {
 // have one limit on concurrency, and a throttle holds them all.
 type Pool struct {
 	slots     chan struct{} // nil if one route has the pool to itself
+	routes    int
 	throttled atomic.Pointer[throttle]
 }
 
@@ -64,8 +65,10 @@ type throttle struct {
 	cause        string
 }
 
-// NewPool returns a pool for this many calls at once.
-func NewPool(concurrency int) *Pool { return &Pool{slots: make(chan struct{}, concurrency)} }
+// NewPool returns a pool for a number of routes, which make at most concurrency calls at once.
+func NewPool(routes, concurrency int) *Pool {
+	return &Pool{routes: routes, slots: make(chan struct{}, concurrency)}
+}
 
 // throttle returns the throttle that is in force, or nil.
 func (p *Pool) throttle(now time.Time) *throttle {

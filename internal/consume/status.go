@@ -68,7 +68,8 @@ func (r *Route) Status() Status {
 }
 
 // hung counts the workers whose handler has ignored its cancelled context for as
-// long as a shutdown would wait. A key or unpack function that takes so long holds all.
+// long as a shutdown would wait. A key or unpack function that takes so long holds
+// all. So in effect does one handler of an ordered route, as its key can never go on.
 func (r *Route) hung(now time.Time) (n int) {
 	patience := max(r.config.DrainTimeout, cancelGrace)
 	if r.reader != nil && now.Sub(r.reader.since) > patience {
@@ -78,6 +79,9 @@ func (r *Route) hung(now time.Time) (n int) {
 		if w.ignoresCancellation(now.Add(-patience)) {
 			n++
 		}
+	}
+	if n > 0 && r.config.ordered() {
+		return r.config.Concurrency
 	}
 	return n
 }

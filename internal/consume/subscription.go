@@ -196,7 +196,9 @@ func (r *Route) receive(s *subscription, d *broker.Delivery) {
 	}
 	s.received++
 	s.sawFresh, s.sawHealthy = s.sawFresh || d.Returns == 0, s.sawHealthy || !r.atRisk(j)
-	r.window.bodySize += (int64(len(d.Body)) - r.window.bodySize) / int64(min(s.received, 16))
+	if !s.overflowed() { // or else the next window would be sized for the small ones among those dropped
+		r.window.bodySize += (int64(len(d.Body)) - r.window.bodySize) / int64(min(s.received, 16))
+	}
 	if r.dormant || s.phase == opening {
 		r.dormant = false
 		r.notify()

@@ -183,8 +183,7 @@ func (r *Route) serve(ctx context.Context, start func()) error {
 		var over, drained bool
 		next := r.review(ctx, s)
 		r.locked(func() {
-			// Closing the last consumer would delete an auto-delete queue.
-			over, drained = s.phase == ended, r.drained() && !r.config.Queue.AutoDelete
+			over, drained = s.phase == ended, r.drained() && r.config.closable()
 		})
 		if over {
 			r.learnTimeout(s.err)

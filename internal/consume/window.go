@@ -21,7 +21,11 @@ const (
 
 	// Messages that are waiting out a pause get this much extra room. So do those
 	// behind a failed message of their key, so that other keys go on.
-	maxSpare, maxSpareForKeys = 64, 16_000
+	maxSpare, maxSpareForKeys = 64, 8_000
+
+	// An ordered route that holds this many takes no more than one at a time. What it
+	// moves to its holding queue leaves the window, which would otherwise fill again.
+	maxOrderedBacklog = 16_000
 )
 
 // window measures a route's work, and says how much the route should hold.
@@ -47,7 +51,8 @@ type window struct {
 func newWindow(c *Config) window {
 	w := window{fixed: c.Prefetch, workers: c.Concurrency, floor: c.Concurrency * max(c.Batch.Size, 1)}
 	if c.ordered() && c.Batch.Size == 0 && c.Prefetch == 0 {
-		w.floor = min(8*w.floor, max(sharedWindow, w.floor)) // leaves room to reach past a busy key
+		// This leaves room to reach past a busy key. The routes of a pool share their workers, and so that room.
+		w.floor = max(min(8*w.floor, sharedWindow)/max(c.Pool.routes, 1), w.floor)
 	}
 	if c.Prefetch == 0 && !c.resizable() {
 		w.fixed = min(max(fixedWindow, 2*w.floor), math.MaxUint16)
@@ -95,7 +100,11 @@ func (r *Route) wantedWindow() (want, spare int) {
 	if r.tally.requeues > 8 { // while every message is being requeued, more of them would not help
 		w.perMessage = 0
 	}
-	return w.size(spare, shared.memoryLeft()+r.tally.bytes, sharedWindow/int(max(shared.busyRoutes.Load(), 1))), spare
+	memory := shared.memoryLeft() + r.tally.bytes
+	if r.config.ordered() && (r.backlog.size >= maxOrderedBacklog || r.tally.parts == 0 && r.tally.bytes > memory/4*3) {
+		return 1, 0
+	}
+	return w.size(spare, memory, sharedWindow/int(max(shared.busyRoutes.Load(), 1))), spare
 }
 
 // roomInMemory returns how many more deliveries fit beside the messages that are
@@ -152,7 +161,7 @@ func (r *Route) resize(turnedOver bool) {
 	switch want = max(want, needed); {
 	case turnedOver && (2*want >= 3*w.current || want == w.fixed), w.fixed == 0 && 2*want <= w.current, 4*want <= w.current:
 		s.main.Resize(want)
-	case w.current < min(needed, w.floor+spare/2) && r.backlog.size < 2*maxSpareForKeys:
+	case w.current < min(needed, w.floor+spare/2):
 		s.main.Resize(needed)
 	}
 }

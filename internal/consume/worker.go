@@ -25,6 +25,7 @@ type worker struct {
 	cancel      context.CancelCauseFunc
 	interrupted time.Time // when ctx was cancelled early, if it was
 	stopping    <-chan struct{}
+	freshFor    time.Duration // how long the jobs may yet wait to start
 	suspect     bool
 	reading     bool
 
@@ -95,6 +96,7 @@ func (w *worker) begin(now time.Time) {
 	}
 	w.ctx, w.cancel = context.WithCancelCause(r.values)
 	w.suspect, w.stopping = r.alone == w.jobs[0], r.stopping
+	w.freshFor = max(r.staleAge()-w.jobs[0].age(now), r.staleAge()/2)
 	if r.stopping == nil {
 		w.stopping = r.sub.draining
 	}
@@ -171,11 +173,12 @@ func (w *worker) handle() {
 	}
 }
 
-// acquire waits for a place in the pool, unless the route stops first.
+// acquire waits for a place in the pool, unless the route stops or the jobs go stale first.
 func (w *worker) acquire(slots chan<- struct{}) bool {
 	select {
 	case slots <- struct{}{}:
 		return true
+	case <-time.After(w.freshFor):
 	case <-w.stopping:
 	case <-w.ctx.Done():
 	}

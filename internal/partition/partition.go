@@ -31,7 +31,7 @@ type Route struct {
 func New(c consume.Config) *Route {
 	r := &Route{member: newMember(c)}
 	r.forwarder = consume.New(forwarding(c, r.member.permit(forwarderShare)))
-	pool := consume.NewPool(c.Concurrency)
+	pool := consume.NewPool(c.Queue.Partitions, c.Concurrency)
 	for i, queue := range c.Queue.PartitionQueues() {
 		p := c
 		queue.DeliveryLimit, queue.Delays = c.Queue.DeliveryLimit, c.Queue.Delays // which the route then applies itself
@@ -46,10 +46,10 @@ func (r *Route) all() []*consume.Route { return append(slices.Clip(r.partitions)
 
 // Run is like [consume.Route.Run].
 func (r *Route) Run(ctx context.Context, started func()) error {
-	if err := r.member.join(ctx); ctx.Err() != nil {
-		r.member.leave(ctx)
-		return nil
-	} else if err != nil {
+	if err := r.member.join(ctx); err != nil {
+		if r.member.leave(ctx); ctx.Err() != nil {
+			return nil
+		}
 		return err
 	}
 	ctx, stop := context.WithCancel(ctx)
