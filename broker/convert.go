@@ -37,7 +37,7 @@ func delivery(queue string, in *amqp.Delivery) *Delivery {
 		d.TTL = time.Duration(ms) * time.Millisecond
 	}
 	withoutClientTypes(in.Headers)
-	d.Arrive(queue)
+	d.arrive(queue)
 	return d
 }
 

@@ -128,9 +128,9 @@ func (m *Message) Forward() *Message {
 	return &out
 }
 
-// Arrive turns a message as it came off queue into what a handler sees, by
+// arrive turns a message as it came off queue into what a handler sees, by
 // moving bookkeeping out of its headers and into its fields.
-func (d *Delivery) Arrive(queue string) {
+func (d *Delivery) arrive(queue string) {
 	d.Queue, d.Attempt = queue, 1
 	if d.Headers == nil {
 		d.Headers = map[string]any{}

@@ -9,5 +9,5 @@ func init() {
 		return o.config, o.wrap(p, nil)
 	}
 	shared.Prepare = prepareOffline
-	shared.Arrive = (*Delivery).Arrive
+	shared.Arrive = (*Delivery).arrive
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/warren/warren/broker"
+	"github.com/warren/warren/internal/brokerkit"
 	"github.com/warren/warren/internal/wait"
 	"github.com/warren/warren/topology"
 )
@@ -228,7 +229,7 @@ func (r *Route) newJob(from *source, d *broker.Delivery) (*job, map[string]any) 
 	j.message, j.receipt, j.since = &d.Message, &both.own, now
 	fields := takeNote(j, d.Queue)
 	if d.Queue != r.config.Origin {
-		d.Arrive(r.config.Origin)
+		brokerkit.Arrive(d, r.config.Origin)
 	}
 	j.suspect = j.suspect || r.atRisk(j)
 	if why, cut := d.Headers[broker.HeaderUnreadable]; cut {
