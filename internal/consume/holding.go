@@ -86,6 +86,7 @@ func (r *Route) receiveHeld(h *holding, d *broker.Delivery) {
 	copied, fields := r.newJob(&h.source, d)
 	seq, _ := field.Int(fields["place"])
 	number, _ := field.Int(fields["number"])
+	after, _ := field.Int(fields["after"])
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	defer r.notify()
@@ -98,6 +99,8 @@ func (r *Route) receiveHeld(h *holding, d *broker.Delivery) {
 		copied.seq, r.lastSeq = seq, max(r.lastSeq, seq&^(partsPerDelivery-1))
 		r.backlog.addUnread(copied)
 		r.wakeWorker()
+	case h.awaited[after] != nil: // an earlier copy of its key was refused, and this one would overtake that message
+		copied.settle(broker.Ack)
 	case j == nil || j.stage == finished || j.stage != waiting && j.receipt == nil: // it has run meanwhile
 		delete(h.awaited, number)
 		copied.settle(broker.Ack)
@@ -157,14 +160,20 @@ func (r *Route) sendToHolding(ctx context.Context, s *subscription, match func(*
 		now := time.Now()
 		first := r.firstSuspect(now)
 		r.replacing = true
+		latest := map[*line]int64{} // the number of the last copy of each key
 		for _, j := range r.selectToHold(match) {
 			m := r.replacement(j, h.queue.Name, now)
 			fields := noteOf(m)
 			if fields["token"], fields["place"], m.TTL = h.token, j.seq, 0; j == first {
 				fields["crashes"] = int64(j.crashes + j.returns())
+			} else if j.crashes > 0 { // it keeps those of the times when it was the first
+				fields["crashes"] = int64(j.crashes)
 			}
 			h.sent++ // a place does not tell copies apart, as a crash can leave two with the same
-			fields["number"] = int64(h.sent)
+			fields["number"], fields["after"] = int64(h.sent), latest[j.line]
+			if latest[j.line] = int64(h.sent); j.line != nil {
+				latest[nil] = int64(h.sent) // an unread delivery may have any key
+			}
 			copies, h.awaited[int64(h.sent)] = append(copies, m), j
 		}
 	})

@@ -64,13 +64,13 @@ func TestAMessageThatCrashesTheProcessIsDeadLetteredAlone(t *testing.T) {
 			b := tr.end(rt.Patience)
 			b.check(t)
 			expect(t, "dead letters", b.dead, 1)
-			want := 21 // the delivery limit, and one
-			if c.Routes[0] == packed {
-				want += 15 // until the parts are sent round as messages of their own
-			}
+			// The least is the delivery limit and one. A copy starts again from none, and
+			// these routes replace it by one before they can tell it from its neighbours.
+			const least = 21
+			most := least + map[route]int{ordered: 6, packed: 15}[c.Routes[0]]
 			// Once in a while it is taken for another route's neighbour, and starts again.
-			if crashes < want || crashes > want*len(c.Routes) {
-				t.Errorf("%d crashes, want %d", crashes, want)
+			if most *= len(c.Routes); crashes < least || crashes > most {
+				t.Errorf("%d crashes, want %d to %d", crashes, least, most)
 			}
 		})
 	}
