@@ -224,3 +224,24 @@ func TestSmallMessagesBehindOneThatDoesNotFitAreNotHarmed(t *testing.T) {
 		g.Left(0, 0)
 	})
 }
+
+func TestTheWindowOfASteadyHandlerSettles(t *testing.T) {
+	onFakeClock(t, topology.Queue{}, func(t *testing.T, _ *watchedBroker, g *routetest.Rig) {
+		g.Send(routetest.Numbers(5000)...)
+		windows := []int{0}
+		r := g.Router(unlogged)
+		r.HandleFunc("q", func(context.Context, *warren.Message) error {
+			if window := r.Health().Routes[0].Window; window != windows[len(windows)-1] {
+				windows = append(windows, window)
+			}
+			time.Sleep(10 * time.Microsecond)
+			return nil
+		})
+		stop := rt.Run(t, r)
+		time.Sleep(time.Second)
+		rt.Must(t, stop())
+		if last := windows[len(windows)-1]; len(windows) > 5 || last < 500 || last >= 1000 {
+			t.Errorf("the window went %v", windows)
+		}
+	})
+}

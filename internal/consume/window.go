@@ -12,7 +12,7 @@ const (
 	horizon      = 100 * time.Millisecond // the work to hold beyond what is running
 	windowBytes  = 32 << 20               // and the most memory for that
 	fixedWindow  = 64                     // where it cannot change, unless the route needs more
-	maxGrowth    = 16                     // in one step, so that one quick message cannot open it wide
+	maxGrowth    = 32                     // in one step, so that one quick message cannot open it wide
 	measureEvery = 250 * time.Millisecond
 
 	// Some providers close a connection that holds more than maxHeld deliveries. The
@@ -155,11 +155,14 @@ func (r *Route) resize(turnedOver bool) {
 	}
 	want, spare := r.wantedWindow()
 	needed := min(want, w.floor+spare)
+	step := want // how far it may grow at once
 	if w.fixed == 0 {
-		want = min(want, maxGrowth*w.current, max(maxHeld-w.current, 2*w.floor))
+		step = max(min(want, maxGrowth*w.current, max(maxHeld-w.current, 2*w.floor)), needed)
 	}
-	switch want = max(want, needed); {
-	case turnedOver && (2*want >= 3*w.current || want == w.fixed), w.fixed == 0 && 2*want <= w.current, 4*want <= w.current:
+	switch {
+	case turnedOver && (2*step >= 3*w.current || step == w.fixed):
+		s.main.Resize(step)
+	case w.fixed == 0 && 2*want <= w.current, 4*want <= w.current:
 		s.main.Resize(want)
 	case w.current < min(needed, w.floor+spare/2):
 		s.main.Resize(needed)
