@@ -17,7 +17,7 @@ const (
 
 	// Some providers close a connection that holds more than maxHeld deliveries. The
 	// busy routes share sharedWindow, which leaves room for the old window during a change.
-	maxHeld, sharedWindow = 1000, 800
+	maxHeld, sharedWindow = 1000, 960
 
 	// Messages that are waiting out a pause get this much extra room. So do those
 	// behind a failed message of their key, so that other keys go on.
