@@ -55,8 +55,9 @@ func (b *browser) Take(ctx context.Context, n int, _ time.Duration) ([]*broker.D
 func (b *browser) take(ctx context.Context, allowed func(*queue) (int, error)) (taken []*broker.Delivery, err error) {
 	var refusal error
 	err = b.do(ctx, func() {
-		q, n := b.q, 0
-		n, refusal = allowed(q)
+		q := b.q
+		n, err := allowed(q)
+		refusal = err
 		// Advancing removes a message that has expired at the head.
 		for q.advance(); len(taken) < n && q.ready.count > 0; q.advance() {
 			taken = append(taken, b.hold(q.ready.pop()))

@@ -163,7 +163,7 @@ func (r *Route) isStale(j *job, now time.Time) bool {
 	if !j.due.IsZero() || j.line != nil && j.line.waiting[0] != j || r.config.ordered() && r.config.Pool.throttle(now) != nil {
 		limit *= 5
 	}
-	return j.age(now) > limit && !j.unmovable && !(r.config.ordered() && r.config.Queue.AutoDelete)
+	return j.age(now) > limit && !j.unmovable && (!r.config.ordered() || r.config.closable())
 }
 
 // handOver gives messages that this instance cannot start to others that have run out.

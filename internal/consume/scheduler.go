@@ -93,7 +93,7 @@ func (r *Route) mayStart(now time.Time) bool {
 		r.wakeAt(t.until, now)
 		return false
 	}
-	return r.alone == nil && !r.replacing && !(r.reviewDue && r.status.State == Consuming)
+	return r.alone == nil && !r.replacing && (!r.reviewDue || r.status.State != Consuming)
 }
 
 // replaceFirst reports whether j must be replaced before it may start, and if so
