@@ -135,13 +135,16 @@ func (in *instance) returns() int {
 	return in.mostReturns
 }
 
-// returnCounter notes the delivery counts of what an instance receives.
+// returnCounter notes the delivery counts of what an instance receives from the test's queues.
 type returnCounter struct {
 	*broker.Conn
 	in *instance
 }
 
 func (c returnCounter) Consume(ctx context.Context, queue string, window int, deliver func(*broker.Delivery)) (broker.Consumer, error) {
+	if strings.HasPrefix(queue, "warren.") { // all tests share these, and other tests leave messages there
+		return c.Conn.Consume(ctx, queue, window, deliver)
+	}
 	return c.Conn.Consume(ctx, queue, window, func(d *broker.Delivery) {
 		c.in.mu.Lock()
 		c.in.mostReturns = max(c.in.mostReturns, d.Returns)
