@@ -38,6 +38,7 @@ func (r *Route) awaitSoleUse(ctx context.Context, waiting func(string)) (grant G
 	}()
 	began, pauses := time.Now(), wait.Backoff(10*time.Millisecond, standbyPoll)
 	r.deadConsumers = false
+	nodeDown := false
 	for free, probed := true, began; ; {
 		// The broker logs each refusal, so the lock is tried only when it may be free.
 		lockless := false
@@ -52,10 +53,13 @@ func (r *Route) awaitSoleUse(ctx context.Context, waiting func(string)) (grant G
 			}
 		}
 		state, err := r.inspect(ctx, q.Name)
-		if err == nil && (state.Messages > 0 || state.Consumers == 0) && time.Since(probed) > AbandonedPoll {
-			lock, r.deadConsumers = r.takeOver(ctx, lock)
-			probed = time.Now()
+		if err == nil && (state.Messages > 0 || state.Consumers == 0) && time.Since(probed) > AbandonedPoll && !nodeDown {
+			lock, nodeDown = r.takeOver(ctx, lock)
+			if probed = time.Now(); nodeDown {
+				state, err = r.inspect(ctx, q.Name)
+			}
 		}
+		r.deadConsumers = nodeDown && state.Consumers == 1
 		switch free = state.Consumers == 0 || r.deadConsumers; {
 		case err != nil:
 			return grant, err
@@ -63,6 +67,8 @@ func (r *Route) awaitSoleUse(ctx context.Context, waiting func(string)) (grant G
 			return grant, nil
 		case free && lock != nil:
 			return Grant{Revoked: lock.Lost(), Release: func() { lock.Release(ctx) }}, nil
+		case nodeDown:
+			waiting("earlier messages are held through a broker node that is down, until it returns or is removed from the cluster")
 		case lock == nil:
 			waiting("another instance has its turn on the queue")
 		case time.Since(began) > standbyPoll:

@@ -22,14 +22,15 @@ const (
 
 // reviews is what the supervisor remembers from one review to the next.
 type reviews struct {
-	received  int       // deliveries of the subscription, at the last tick
-	tickedAt  time.Time // when that was
-	activeAt  time.Time // when a tick last found new deliveries
-	askedAt   time.Time // when the broker was last asked about other instances
-	busy      bool      // the route is counted in Shared.busyRoutes
-	reason    string    // why the route was waiting at the last tick
-	reported  string    // the reason for waiting that was last logged
-	reportsAt time.Time // before which it is not logged again
+	received     int       // deliveries of the subscription, at the last tick
+	tickedAt     time.Time // when that was
+	activeAt     time.Time // when a tick last found new deliveries
+	askedAt      time.Time // when the broker was last asked about other instances
+	busy         bool      // the route is counted in Shared.busyRoutes
+	reason       string    // why the route was waiting at the last tick
+	interruption string    // the last that was logged since the route was consuming
+	reported     string    // the reason for waiting that was last logged
+	reportsAt    time.Time // before which it is not logged again
 }
 
 // requestReview holds the route until the supervisor has looked at the backlog.

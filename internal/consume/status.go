@@ -150,16 +150,18 @@ func (r *Route) noteStandby(reason string) {
 	}
 }
 
-// noteInterruption records why the route has no subscription, and logs it unless it has just done so.
+// setInterrupted records why the route has no subscription. The caller holds the lock.
+func (r *Route) setInterrupted(err error) {
+	r.setState(Reconnecting)
+	r.status.LastError, r.status.LastErrorAt = brief(err), time.Now()
+}
+
+// noteInterruption records that too, and logs it unless it has just done so. Only the supervisor calls it.
 func (r *Route) noteInterruption(err error) {
-	var news bool
-	r.locked(func() {
-		r.setState(Reconnecting)
-		news = r.status.LastError != brief(err) || r.status.LastErrorAt.Before(r.status.Since)
-		r.status.LastError, r.status.LastErrorAt = brief(err), time.Now()
-	})
-	if news {
-		r.config.Log.Warn("warren: route interrupted", "error", brief(err))
+	r.locked(func() { r.setInterrupted(err) })
+	if text := brief(err); text != r.reviews.interruption {
+		r.reviews.interruption = text
+		r.config.Log.Warn("warren: route interrupted", "error", text)
 	}
 }
 

@@ -182,7 +182,7 @@ func (r *Route) open(s *subscription) {
 		r.admit(j)
 	}
 	s.phase, s.gathered, r.reviewDue = open, nil, true
-	r.lastPart, r.lastOwed = 0, 0
+	r.lastPart, r.lastOwed, r.reviews.interruption = 0, 0, ""
 	r.steer()
 }
 
@@ -306,7 +306,7 @@ func (r *Route) abandon(s *subscription, err error) {
 		}
 	}
 	if err != nil {
-		r.setState(Reconnecting)
+		r.setInterrupted(err)
 	}
 	r.notify()
 }

@@ -20,6 +20,10 @@ const takingBack, takingBackFrom43 = 2 * time.Second, 65 * time.Second
 // takeOver checks whether the queue's last consumer was on a node that is down. If
 // so, and if the route has or gets the lock or its spare, it reports true once that
 // consumer's messages are back. It returns the lock that the route has now, if any.
+//
+// The queue does not take back what a dead node's consumer still held from before a
+// change of its window, and it counts that as a further consumer. So the caller may
+// go on only if the queue counts no more than one.
 func (r *Route) takeOver(ctx context.Context, lock *queuelock.Lock) (*queuelock.Lock, bool) {
 	b, subject := r.config.Broker, LockSubject(r.config.Queue.Name)
 	abandoned := queuelock.Abandoned(ctx, b, subject)

@@ -52,7 +52,7 @@ func newWindow(c *Config) window {
 	w := window{fixed: c.Prefetch, workers: c.Concurrency, floor: c.Concurrency * max(c.Batch.Size, 1)}
 	if c.ordered() && c.Batch.Size == 0 && c.Prefetch == 0 {
 		// This leaves room to reach past a busy key. The routes of a pool share their workers, and so that room.
-		w.floor = max(min(8*w.floor, sharedWindow)/max(c.Pool.routes, 1), w.floor)
+		w.floor = max(min(8*w.floor, sharedWindow/max(c.Pool.routes, 1)), w.floor)
 	}
 	if c.Prefetch == 0 && !c.resizable() {
 		w.fixed = min(max(fixedWindow, 2*w.floor), math.MaxUint16)
@@ -163,7 +163,10 @@ func (r *Route) resize(turnedOver bool) {
 	case turnedOver && (2*step >= 3*w.current || step == w.fixed):
 		s.main.Resize(step)
 	case w.fixed == 0 && 2*want <= w.current, 4*want <= w.current:
-		s.main.Resize(want)
+		// An ordered route keeps no other from working, and each change is a risk to it: see takeOver.
+		if !r.config.ordered() || w.current > maxHeld || want < w.floor {
+			s.main.Resize(want)
+		}
 	case w.current < min(needed, w.floor+spare/2):
 		s.main.Resize(needed)
 	}

@@ -270,12 +270,29 @@ func (tr *trial) restart(sig syscall.Signal, reachable func()) {
 	reachable()
 }
 
-// without has the rest of a cluster carry on, and only then brings node back.
+// without has the rest of a cluster carry on, and only then brings node back. An
+// ordered route cannot carry on if the broker keeps earlier messages for that node.
+// It must say so, and then the node is brought back at once, as an operator would.
 func (tr *trial) without(node *servers.RabbitMQ, sig syscall.Signal, reachable func()) {
+	requests := func() int { return strings.Count(tr.log.String(), "held through a broker node that is down") }
+	before, start := requests(), sync.OnceValue(func() error { return node.Start(tr.t.Context()) })
 	node.Stop(sig)
+	outage, recovered := context.WithCancel(tr.t.Context())
+	var operator sync.WaitGroup
+	defer operator.Wait()
+	defer recovered()
+	operator.Go(func() {
+		for wait.Sleep(outage, time.Second) {
+			if requests() > before {
+				tr.t.Log("a route has asked for the node")
+				_ = start() // the error is checked below
+				return
+			}
+		}
+	})
 	reachable()
 	pace := tr.pace.Swap(int64(250 * time.Millisecond)) // a trickle leaves the node some processor to start on
-	rt.Must(tr.t, node.Start(tr.t.Context()))
+	rt.Must(tr.t, start())
 	tr.pace.Store(pace)
 	tr.resumed("a node came back")
 }

@@ -48,6 +48,7 @@ func (r *Reconciler) BetweenSweeps(f func()) { r.sweeping.shared(f) }
 func (r *Reconciler) sweepRegularly(ctx context.Context) {
 	timer := time.NewTimer(sweepEvery)
 	defer timer.Stop()
+	var before time.Duration // how long the previous sweep took
 	for sweep := 1; ; sweep++ {
 		incomplete := r.problems.has(sourceSweep)
 		if !r.mayChangeUnseen() && !incomplete {
@@ -62,7 +63,9 @@ func (r *Reconciler) sweepRegularly(ctx context.Context) {
 			rebind = true
 		}
 		took := r.sweep(ctx, rebind)
-		timer.Reset(min(max(sweepEvery, 50*took), time.Minute))
+		// One slow sweep may only have waited for a queue that was being made.
+		timer.Reset(min(max(sweepEvery, 50*min(took, before)), time.Minute))
+		before = took
 		wait.Sleep(ctx, min(max(100*time.Millisecond, 2*took), time.Second))
 	}
 }
