@@ -33,9 +33,9 @@ type inbox struct {
 	keep   time.Duration
 	log    *slog.Logger
 
-	mu         sync.Mutex
-	queueNames map[string]bool      // of the routes that use the table
-	nextTidy   map[string]time.Time // by the value of the queue column
+	mu       sync.Mutex
+	queueIDs map[string]string    // of the routes that use it, by name
+	nextTidy map[string]time.Time // by the value of the queue column
 }
 
 // record identifies a message in the inbox. How it is made is part of the stored format.
@@ -53,7 +53,7 @@ func (r record) hashed(purpose string) string {
 func (in *inbox) addQueue(q topology.QueueSpec) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	in.queueNames[q.Name] = true
+	in.queueIDs[q.Name] = q.ID
 }
 
 func (in *inbox) recordOf(ctx context.Context, m *warren.Message) record {
@@ -77,11 +77,12 @@ func (in *inbox) recordOf(ctx context.Context, m *warren.Message) record {
 
 // recordsByID reports whether the queue's id stands for this consumer and no other.
 // It does not if each instance has a temporary queue with its own copy of every
-// message, or if the id is also the name of a queue.
+// message, or if the id is also the name of a queue with another id.
 func (in *inbox) recordsByID(q topology.QueueSpec) bool {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	return q.ID != "" && q.ID != q.Name && !q.Exclusive && !q.AutoDelete && !in.queueNames[q.ID]
+	other, isName := in.queueIDs[q.ID]
+	return q.ID != "" && q.ID != q.Name && !q.Exclusive && !q.AutoDelete && (!isName || other == q.ID)
 }
 
 // addHandled records a message, and reports whether it was not on record before.

@@ -110,7 +110,7 @@ func NewWithDriver(db database.DB, d Dialect, c Config, opts ...broker.Option) (
 		return nil, err
 	}
 	o := &Outbox{config: c, store: s}
-	o.inbox = &inbox{store: s, kindOf: c.KindOf, keep: c.KeepHandled, log: c.Logger, queueNames: map[string]bool{}, nextTidy: map[string]time.Time{}}
+	o.inbox = &inbox{store: s, kindOf: c.KindOf, keep: c.KeepHandled, log: c.Logger, queueIDs: map[string]string{}, nextTidy: map[string]time.Time{}}
 	o.limits, o.publisher = brokerkit.Apply(broker.PublisherFunc(o.write), opts...)
 	return o, nil
 }
