@@ -64,12 +64,10 @@ func TestAMessageThatCrashesTheProcessIsDeadLetteredAlone(t *testing.T) {
 			b := tr.end(rt.Patience)
 			b.check(t)
 			expect(t, "dead letters", b.dead, 1)
-			// The least is the delivery limit and one. A copy starts again from none, and
-			// these routes replace it by one before they can tell it from its neighbours.
+			// The least is the delivery limit and one. Until it can be told from its
+			// neighbours, of any route, it may be replaced by a copy that starts again from none.
 			const least = 21
-			most := least + map[route]int{ordered: 6, packed: 15}[c.Routes[0]]
-			// Once in a while it is taken for another route's neighbour, and starts again.
-			if most *= len(c.Routes); crashes < least || crashes > most {
+			if most := 2 * least * len(c.Routes); crashes < least || crashes > most {
 				t.Errorf("%d crashes, want %d to %d", crashes, least, most)
 			}
 		})

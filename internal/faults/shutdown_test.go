@@ -40,7 +40,7 @@ func expectNoGoroutines(t *testing.T, packages ...string) {
 func TestThirtyCleanShutdownsOverOneBacklog(t *testing.T) {
 	const rounds, backlog, module = 30, 10_000, "warren/warren"
 	node := sharedNode(t)
-	work := map[route]time.Duration{plain: 8 * time.Millisecond, batched: 80 * time.Millisecond,
+	work := map[route]time.Duration{plain: 40 * time.Millisecond, batched: 80 * time.Millisecond,
 		ordered: 8 * time.Millisecond, packed: 3 * time.Millisecond, classic: 8 * time.Millisecond}
 	tr := newTrial(t, []*servers.RabbitMQ{node}, service{Routes: allRoutes, Mixed: true, Retry: retryWait, Work: work})
 	tr.fill(backlog)

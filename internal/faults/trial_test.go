@@ -15,6 +15,7 @@ import (
 
 	"github.com/warren/warren/broker"
 	rt "github.com/warren/warren/internal/rabbittest"
+	"github.com/warren/warren/internal/release"
 	"github.com/warren/warren/internal/servers"
 	"github.com/warren/warren/internal/wait"
 	"github.com/warren/warren/middleware"
@@ -273,18 +274,24 @@ func (tr *trial) restart(sig syscall.Signal, reachable func()) {
 // without has the rest of a cluster carry on, and only then brings node back. An
 // ordered route cannot carry on if the broker keeps earlier messages for that node.
 // It must say so, and then the node is brought back at once, as an operator would.
+// Before RabbitMQ 4.2 ordered routes always wait for the node, as docs/ordering.md
+// says, so there it is brought back once the other routes have had time to recover.
 func (tr *trial) without(node *servers.RabbitMQ, sig syscall.Signal, reachable func()) {
 	requests := func() int { return strings.Count(tr.log.String(), "held through a broker node that is down") }
 	before, start := requests(), sync.OnceValue(func() error { return node.Start(tr.t.Context()) })
+	conn := rt.Dial(tr.t, node.URL())
+	takesOver := release.AtLeast(conn.Status().Version, 4, 2)
+	rt.Must(tr.t, conn.Close())
 	node.Stop(sig)
+	stopped := time.Now()
 	outage, recovered := context.WithCancel(tr.t.Context())
 	var operator sync.WaitGroup
 	defer operator.Wait()
 	defer recovered()
 	operator.Go(func() {
 		for wait.Sleep(outage, time.Second) {
-			if requests() > before {
-				tr.t.Log("a route has asked for the node")
+			if requests() > before || !takesOver && time.Since(stopped) > 10*time.Second {
+				tr.t.Log("ordered routes are waiting for the node")
 				_ = start() // the error is checked below
 				return
 			}
