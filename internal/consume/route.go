@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -25,6 +26,8 @@ type Route struct {
 	changed  chan struct{}  // wakes the supervisor
 	resend   chan struct{}  // held while a refused copy is sent again
 	retrying chan struct{}  // holds a value for each retry that the broker has not confirmed
+
+	losses atomic.Pointer[losses]
 
 	mu      sync.Mutex
 	status  Status

@@ -196,7 +196,7 @@ func (r *Route) receive(s *subscription, d *broker.Delivery) {
 		return
 	}
 	s.received++
-	s.sawFresh, s.sawHealthy = s.sawFresh || d.Returns == 0, s.sawHealthy || !r.atRisk(j)
+	s.sawFresh, s.sawHealthy = s.sawFresh || d.Returns == 0, s.sawHealthy || !r.atRisk(j) || !j.suspect
 	if !s.overflowed() { // or else the next window would be sized for the small ones among those dropped
 		r.window.bodySize += (int64(len(d.Body)) - r.window.bodySize) / int64(min(s.received, 16))
 	}
@@ -231,7 +231,7 @@ func (r *Route) newJob(from *source, d *broker.Delivery) (*job, map[string]any) 
 	if d.Queue != r.config.Origin {
 		brokerkit.Arrive(d, r.config.Origin)
 	}
-	j.suspect = j.suspect || r.atRisk(j)
+	j.suspect = j.suspect || d.Returns-r.survivedLosses(now) >= r.config.suspectReturns()
 	if why, cut := d.Headers[broker.HeaderUnreadable]; cut {
 		j.flaw = fmt.Errorf("%.400v", why)
 	}
@@ -307,6 +307,7 @@ func (r *Route) abandon(s *subscription, err error) {
 	}
 	if err != nil {
 		r.setInterrupted(err)
+		r.noteLoss(err, now)
 	}
 	r.notify()
 }

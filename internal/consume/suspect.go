@@ -3,6 +3,7 @@ package consume
 import (
 	"fmt"
 	"math"
+	"strings"
 	"time"
 
 	"github.com/warren/warren/internal/wait"
@@ -37,6 +38,27 @@ func (c *Config) suspectReturns() int {
 		return maxSuspectReturns
 	}
 	return min(max(c.Queue.DeliveryLimit/2, 1), maxSuspectReturns)
+}
+
+// losses counts the subscriptions that a route has lost in quick succession. The
+// process outlived them, so the returns that they caused make no message a suspect.
+type losses struct {
+	count int
+	last  time.Time
+}
+
+func (r *Route) survivedLosses(now time.Time) int {
+	if l := r.losses.Load(); l != nil && now.Sub(l.last) < longestLocalWait {
+		return l.count
+	}
+	return 0
+}
+
+// noteLoss counts a lost subscription, unless a handler caused that by outlasting the consumer timeout.
+func (r *Route) noteLoss(err error, now time.Time) {
+	if !strings.Contains(strings.ToLower(err.Error()), "timeout") {
+		r.losses.Store(&losses{r.survivedLosses(now) + 1, now})
+	}
 }
 
 // atRisk reports whether further crashes could use up j's delivery limit, or one of

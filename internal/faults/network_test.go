@@ -23,16 +23,24 @@ func TestWorkGoesOnBetweenCutsEveryHalfSecond(t *testing.T) {
 	const cuts = 30
 	tr := newTrial(t, []*servers.RabbitMQ{sharedNode(t)}, service{Routes: allRoutes, Mixed: true, Retry: retryWait})
 	tr.begin(1, 10)
-	worked := 0
+	var worked position
 	for range cuts {
 		tr.proxies[0].cut()
 		from := tr.issued()
-		if time.Sleep(500 * time.Millisecond); tr.past(from, 1) {
-			worked++
+		time.Sleep(500 * time.Millisecond)
+		for r, reached := range tr.progress() {
+			if reached > from[r] {
+				worked[r]++
+			}
 		}
 	}
-	if t.Logf("every route handled new messages after %d of %d cuts", worked, cuts); worked < cuts/3 {
-		t.Error("too few")
+	t.Logf("the routes handled new messages after %v of %d cuts", worked, cuts)
+	for _, r := range allRoutes {
+		// An ordered route can be held up for as long as the cuts go on, as
+		// docs/reliability.md says. It must still balance afterwards.
+		if r != ordered && worked[r] < cuts/3 {
+			t.Errorf("too few on route %v", r)
+		}
 	}
 	tr.end(rt.Patience).check(t)
 }
